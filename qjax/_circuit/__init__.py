@@ -1,0 +1,1 @@
+"""Gates, circuits and observables: immutable data, checked when built."""

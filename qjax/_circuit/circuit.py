@@ -1,0 +1,254 @@
+"""Circuits, and the functions that make gates from gates."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, overload
+
+import jax
+import numpy as np
+
+from qjax._circuit.gate import Gate
+from qjax._circuit.values import as_bits, is_traced
+from qjax._circuit.wires import (
+    LayerLike,
+    WiresLike,
+    as_layer,
+    as_width,
+    as_wires,
+    check_in_range,
+    is_sequence,
+)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Stacked:
+    """A parameter whose leading axis runs over the passes of the enclosing repeat of `height`."""
+
+    value: Any
+    height: int = field(metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Repeat:
+    """`body`, run `times` times. Made by `repeat`."""
+
+    body: tuple["Gate | Repeat", ...]
+    times: int = field(metadata={"static": True})
+    height: int = field(metadata={"static": True})  # 1 more than that of any repeat inside
+    reverse: bool = field(default=False, metadata={"static": True})
+
+
+Node = Gate | Repeat
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Circuit:
+    """`gates`, a nested list of gates, layers and circuits in time order, on `n` wires.
+
+    A circuit is an immutable pytree whose leaves are its angles and matrices.
+
+    >>> bell = qj.Circuit(2, [qj.H(0), qj.CNOT((0, 1))])
+    >>> bell + bell
+    Circuit(2 wires, 4 gates)
+    """
+
+    num_wires: int
+    gates: tuple[Node, ...]
+
+    def __init__(self, n: int, gates: "Gates" = ()) -> None:
+        n = as_width(n, "The number of wires of a Circuit")
+        nodes = flatten(gates)
+        for gate in all_gates(nodes):
+            check_in_range(gate.wires, n, gate.name)
+        self.__dict__.update(num_wires=n, gates=nodes)
+
+    def tree_flatten(self) -> tuple[tuple[Node, ...], int]:
+        return self.gates, self.num_wires
+
+    @classmethod
+    def tree_unflatten(cls, num_wires: int, gates: Iterable[Node]) -> "Circuit":
+        circuit = object.__new__(cls)
+        circuit.__dict__.update(num_wires=num_wires, gates=tuple(gates))
+        return circuit
+
+    @property
+    def num_gates(self) -> int:
+        """Counts each gate of a layer, and each pass of a `repeat`."""
+        return _count(self.gates)
+
+    @property
+    def depth(self) -> int:
+        """The length of the longest chain of gates that share wires."""
+        return int(_advance(self.gates, np.zeros((self.num_wires, 1))).max())
+
+    def on(self, wires: LayerLike) -> "Circuit":
+        """This circuit with its wire `i` on `wires[i]`; given a list of tuples, once on each.
+
+        >>> qj.Circuit(2, [qj.CNOT((0, 1))]).on([(3, 2), (1, 0)]).gates
+        (CNOT(wires=(3, 2)), CNOT(wires=(1, 0)))
+        """
+        placements, _ = as_layer(wires, self.num_wires, "The circuit given to `on`")
+
+        def place(new: tuple[int, ...]) -> tuple[Node, ...]:
+            def move(gate: Gate) -> Gate:
+                layer = tuple(tuple(new[wire] for wire in old) for old in gate.form.layer)
+                controls = tuple(new[wire] for wire in gate.form.controls)
+                return gate.with_form(layer=layer, controls=controls)
+
+            return _map_gates(move, self.gates)
+
+        return Circuit(1 + max(map(max, placements), default=0), map(place, placements))
+
+    def __add__(self, other: "Circuit") -> "Circuit":
+        if not isinstance(other, Circuit):
+            raise TypeError(
+                f"Only a Circuit can be added to a Circuit, but got {other!r}. "
+                "Write Circuit(n, [circuit, gates])."
+            )
+        if other.num_wires != self.num_wires:
+            raise ValueError(
+                f"Added circuits must be of equal width, but have {self.num_wires} and "
+                f"{other.num_wires} wires. Write Circuit(n, [a, b.on(wires)])."
+            )
+        return Circuit.tree_unflatten(self.num_wires, self.gates + other.gates)
+
+    def __repr__(self) -> str:
+        return f"Circuit({self.num_wires} wires, {self.num_gates} gates)"
+
+
+Gates = Gate | Repeat | Circuit | Iterable["Gates"]
+_Single = TypeVar("_Single", Gate, Repeat, Circuit)
+
+
+def flatten(gates: Gates) -> tuple[Node, ...]:
+    """The gates, layers and repeats of a nested list, in order."""
+    nodes: list[Node] = []
+    pending: list[Iterator[Any]] = [iter([gates])]
+    while pending:
+        for item in pending[-1]:
+            if isinstance(item, Gate | Repeat):
+                nodes.append(item)
+            elif isinstance(item, Circuit):
+                nodes.extend(item.gates)
+            elif is_sequence(item):
+                pending.append(iter(item))
+                break
+            else:
+                raise TypeError(
+                    f"gates must be a nested list of gates, layers and circuits, but holds "
+                    f"{item!r}. Call a gate to place it, as in X(0), and return what a "
+                    "function builds."
+                )
+        else:
+            pending.pop()
+    return tuple(nodes)
+
+
+def all_gates(nodes: Iterable[Node]) -> Iterator[Gate]:
+    """Each gate or layer as written: the body of a repeat comes once."""
+    for node in nodes:
+        if isinstance(node, Repeat):
+            yield from all_gates(node.body)
+        else:
+            yield node
+
+
+def _count(nodes: Iterable[Node]) -> int:
+    return sum(
+        node.times * _count(node.body) if isinstance(node, Repeat) else len(node) for node in nodes
+    )
+
+
+def _advance(nodes: Iterable[Node], depths: np.ndarray) -> np.ndarray:
+    """Each wire's depth after `nodes`, for each column of starting `depths`."""
+    depths = depths.copy()
+    for node in nodes:
+        if isinstance(node, Gate):
+            for wires in node.form.layer[:: -1 if node.form.inverse else 1]:
+                if touched := list(node.form.controls + wires):
+                    depths[touched] = depths[touched].max(axis=0) + 1
+            continue
+        # A body is a matrix in (max, +) algebra, so squaring it covers any number of passes.
+        passes = _advance(node.body, np.where(np.eye(len(depths)), 0, -np.inf))
+        for bit in reversed(f"{node.times:b}"):
+            if bit == "1":
+                depths = (passes[:, :, None] + depths).max(axis=1)
+            passes = (passes[:, :, None] + passes).max(axis=1)
+    return depths
+
+
+def _map_gates(
+    change: Callable[[Gate], Gate], nodes: Iterable[Node], reverse: bool = False
+) -> tuple[Node, ...]:
+    changed = tuple(
+        change(node)
+        if isinstance(node, Gate)
+        else dataclasses.replace(
+            node, body=_map_gates(change, node.body, reverse), reverse=node.reverse != reverse
+        )
+        for node in nodes
+    )
+    return changed[::-1] if reverse else changed
+
+
+def _like(original: Gates, nodes: tuple[Node, ...], min_wires: int = 0) -> Any:
+    if isinstance(original, Circuit):
+        return Circuit(max(original.num_wires, min_wires), nodes)
+    return nodes[0] if isinstance(original, Gate | Repeat) else list(nodes)
+
+
+@overload
+def adjoint(gates: _Single) -> _Single: ...
+@overload
+def adjoint(gates: Iterable[Gates]) -> list[Node]: ...
+def adjoint(gates: Gates) -> Gates:
+    """The conjugate transpose of a gate, a list, a `repeat` or a circuit.
+
+    >>> qj.adjoint([qj.S(0), qj.RX(0.5, 1)])
+    [adjoint(RX(0.5, wires=1)), adjoint(S(wires=0))]
+    """
+
+    def invert(gate: Gate) -> Gate:
+        return gate.with_form(inverse=not gate.form.inverse)
+
+    return _like(gates, _map_gates(invert, flatten(gates), reverse=True))
+
+
+@overload
+def ctrl(gates: _Single, control: WiresLike, control_values: Any = None) -> _Single: ...
+@overload
+def ctrl(gates: Iterable[Gates], control: WiresLike, control_values: Any = None) -> list[Node]: ...
+def ctrl(gates: Gates, control: WiresLike, control_values: Any = None) -> Gates:
+    """`gates`, applied only where the wires `control` hold `control_values` (default: all 1).
+
+    A circuit is widened to hold the control wires.
+
+    >>> qj.probs(qj.Circuit(2, qj.ctrl(qj.X(1), 0, control_values=[0])))
+    Array([0., 1., 0., 0.], dtype=float32)
+    """
+    controls = as_wires(control, "the control of ctrl")
+    bits = [1] * len(controls) if control_values is None else control_values
+    bits = as_bits(bits, "control_values of ctrl")
+    if is_traced(bits) or np.shape(bits) != (len(controls),):
+        raise ValueError(
+            f"control_values of ctrl must be {len(controls)} Python bits, one a control wire, "
+            f"but got {control_values!r}."
+        )
+    values = "".join(str(int(bit)) for bit in bits)
+
+    def add_controls(gate: Gate) -> Gate:
+        if shared := set(controls) & set(gate.wires):
+            raise ValueError(
+                f"Wire {min(shared)} is both a control of ctrl and a wire of {gate!r}. "
+                "Control on a wire that the gates do not use."
+            )
+        form = gate.form
+        return gate.with_form(
+            controls=controls + form.controls, control_values=values + form.control_values
+        )
+
+    return _like(gates, _map_gates(add_controls, flatten(gates)), 1 + max(controls, default=0))

@@ -1,0 +1,176 @@
+"""A gate or a layer of gates, as a value."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from qjax._circuit.actions import Action
+from qjax._circuit.observables import Measurable, Observable
+from qjax._circuit.values import as_reals
+from qjax._circuit.wires import LayerLike, Wires, as_layer
+
+
+class Factor(NamedTuple):
+    """An action on all of a gate's wires, and which of the gate's parameters it takes."""
+
+    action: Action
+    parameter: int | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class GateType:
+    """One row of the gate table. Matrices, commutation and permutations all follow from it."""
+
+    name: str
+    num_wires: int | None = field(compare=False)  # None: any number
+    # From a gate's number of wires and its option to its factors, in time order.
+    factors: Callable[[int, Any], tuple[Factor, ...]] = field(compare=False)
+    # The gate as a sum of Pauli letters, if it can be measured.
+    as_paulis: tuple[tuple[float, str], ...] = field(default=(), compare=False)
+
+    def __repr__(self) -> str:
+        return f"qjax.{self.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _registered, (self.name,)
+
+    def __post_init__(self) -> None:
+        GATE_TABLE[self.name] = self
+
+    def build(self, angles: tuple[Any, ...], wires: LayerLike, option: Any = None) -> "Gate":
+        layer, is_layer = as_layer(wires, self.num_wires, self.name)
+        angles = tuple(self._as_angle(angle, len(layer)) for angle in angles)
+        shapes = tuple(() if type(angle) is tuple else np.shape(angle) for angle in angles)
+        return Gate(angles, Form(self, layer, is_layer, shapes, option))
+
+    def _as_angle(self, angle: Any, count: int) -> Any:
+        what = f"An angle of {self.name}"
+        # A list stays a list of scalars: stacking would make them all per-sample if one is.
+        if isinstance(angle, list | tuple) and all(np.ndim(item) == 0 for item in angle):
+            angle, shape = tuple(as_reals(item, what) for item in angle), (len(angle),)
+        else:
+            angle = as_reals(angle, what)
+            shape = np.shape(angle)
+        if shape not in ((), (count,)):
+            raise ValueError(
+                f"The angle of {count} {self.name} gate{'s' * (count != 1)} must be a scalar or "
+                f"have shape ({count},), but has shape {shape}. Use jax.vmap for a batch."
+            )
+        return angle
+
+
+GATE_TABLE: dict[str, GateType] = {}
+
+
+def _registered(name: str) -> GateType:
+    return GATE_TABLE[name]
+
+
+class Form(NamedTuple):
+    """Everything about a gate or layer but its numbers."""
+
+    type: GateType
+    layer: tuple[Wires, ...]
+    is_layer: bool
+    shapes: tuple[tuple[int, ...], ...]  # of each parameter's arrays, as built
+    option: Any = None  # a Pauli word, or what is known of a matrix's unitarity
+    inverse: bool = False  # of the whole layer, so its gates also run last to first
+    controls: Wires = ()
+    control_values: str = ""
+    per_gate: bool = True  # whether a parameter's axis runs over the layer's gates
+
+    def factors(self, width: int) -> tuple[Factor, ...]:
+        """The factors of one gate, in time order, on its controls and then its `width` wires."""
+        return _factors(self.type, width, self.option, self.inverse, self.control_values)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _factors(
+    gate_type: GateType, width: int, option: Any, inverse: bool, controls: str
+) -> tuple[Factor, ...]:
+    factors = gate_type.factors(width, option)
+    if inverse:
+        factors = [Factor(action.inverted(), parameter) for action, parameter in factors[::-1]]
+    return tuple(Factor(action.controlled(controls), parameter) for action, parameter in factors)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Gate(Measurable):
+    """One gate, or a layer of gates of one type. Make one by calling a gate, such as `qj.RY`.
+
+    A layer is also the list of its gates:
+
+    >>> list(qj.CRY([0.1, 0.2], qj.chain(3)))
+    [CRY(0.1, wires=(0, 1)), CRY(0.2, wires=(1, 2))]
+    """
+
+    parameters: tuple[Any, ...]
+    form: Form = field(metadata={"static": True})
+
+    @property
+    def name(self) -> str:
+        return self.form.type.name
+
+    @property
+    def wires(self) -> Wires:
+        """Every wire that it touches, controls first."""
+        return tuple(dict.fromkeys(self.form.controls + sum(self.form.layer, ())))
+
+    def with_form(self, **changes: Any) -> "Gate":
+        return dataclasses.replace(self, form=self.form._replace(**changes))
+
+    def __len__(self) -> int:
+        return len(self.form.layer)
+
+    def __getitem__(self, index: int) -> "Gate":
+        form = self.form
+        index = range(len(self))[:: -1 if form.inverse else 1][index]
+        single = form._replace(layer=(form.layer[index],), is_layer=False)
+        if not form.per_gate:
+            return Gate(self.parameters, single)
+        parameters = tuple(
+            value[index] if shape or type(value) is tuple else value
+            for value, shape in zip(self.parameters, form.shapes)
+        )
+        return Gate(parameters, single._replace(shapes=((),) * len(parameters)))
+
+    def __iter__(self) -> Iterator["Gate"]:
+        return (self[index] for index in range(len(self)))
+
+    def as_observable(self) -> Observable:
+        form = self.form
+        if not form.type.as_paulis or form.controls:
+            raise TypeError(
+                f"{self!r} is not an observable. Measure I, X, Y, Z or H, or pass a matrix to "
+                "Hermitian. To run gates one after another, put them in a list."
+            )
+        if form.is_layer:
+            raise TypeError(
+                f"{self!r} is a layer, which is a list of observables and has no arithmetic. "
+                "Use sum(layer) for their sum."
+            )
+        return Observable.from_terms((c, word, form.layer[0]) for c, word in form.type.as_paulis)
+
+    def __repr__(self) -> str:
+        form = self.form
+        wires = [w[0] if form.type.num_wires == 1 else w for w in form.layer]
+        arguments = [_describe(value) for value in self.parameters]
+        arguments += [repr(form.option)] if self.name == "PauliRot" else []
+        arguments += [f"wires={wires if form.is_layer else wires[0]}"]
+        text = f"{self.name}({', '.join(arguments)})"
+        text = f"adjoint({text})" if form.inverse else text
+        return f"ctrl({text}, {form.controls}, {form.control_values!r})" if form.controls else text
+
+
+def _describe(value: Any) -> str:
+    if type(value) is tuple:
+        return f"[{', '.join(map(_describe, value))}]"
+    if isinstance(value, jax.core.Tracer) or np.ndim(value) > 0:
+        return jax.typeof(value).str_short(short_dtypes=True)
+    return f"{value:g}" if np.isscalar(value) else str(value)

@@ -1,0 +1,304 @@
+"""Observables: real sums of Pauli words, projectors and small matrices."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Complex
+
+from qjax._circuit.terms import Terms, TermsForm, dense_matrix
+from qjax._circuit.values import (
+    as_bits,
+    as_numbers,
+    as_reals,
+    check_shape,
+    is_hermitian,
+    is_traced,
+)
+from qjax._circuit.wires import Wires, WiresLike, as_width, as_wires, check_in_range
+from qjax._circuit.words import Word, make_word, multiply_words
+
+
+def check_word(word: Any, wires: Wires, owner: str) -> None:
+    if not isinstance(word, str) or set(word) - set("IXYZ") or len(word) != len(wires):
+        raise ValueError(
+            f"A word of {owner} must have one of the letters I, X, Y, Z for each of its wires "
+            f"{wires}, but got {word!r}."
+        )
+
+
+class Measurable:
+    """The arithmetic of observables, which the gates I, X, Y, Z and H share."""
+
+    __array_ufunc__ = None  # so that `numpy_scalar * observable` comes to __rmul__
+
+    def as_observable(self) -> "Observable":
+        raise NotImplementedError
+
+    def __add__(self, other: "Measurable | ArrayLike") -> "Observable":
+        if isinstance(other, int) and other == 0:  # where sum() starts
+            return self.as_observable()
+        return Observable(self.as_observable().terms + _or_constant(other).terms)
+
+    def __radd__(self, other: ArrayLike) -> "Observable":
+        return self + other
+
+    def __sub__(self, other: "Measurable | ArrayLike") -> "Observable":
+        return self + -_or_constant(other)
+
+    def __rsub__(self, other: ArrayLike) -> "Observable":
+        return -self + other
+
+    def __neg__(self) -> "Observable":
+        return self * -1.0
+
+    def __mul__(self, scale: ArrayLike) -> "Observable":
+        if isinstance(scale, Measurable):
+            raise TypeError("* scales an observable by a number. Multiply observables with @.")
+        terms, scale = self.as_observable().terms, _as_scalar(scale)
+        return Observable(
+            tuple(Terms(_times(t.coefficients, scale), t.arrays, t.form) for t in terms)
+        )
+
+    def __rmul__(self, scale: ArrayLike) -> "Observable":
+        return self * scale
+
+    def __truediv__(self, scale: ArrayLike) -> "Observable":
+        return self * (1 / _as_scalar(scale))
+
+    def __matmul__(self, other: "Measurable") -> "Observable":
+        if not isinstance(other, Measurable):
+            raise TypeError(f"@ multiplies two observables, but got {other!r}. Scale with *.")
+        left, right = self.as_observable(), other.as_observable()
+        pairs = list(itertools.product(left.terms, right.terms))
+        if any(a.form.overlaps(b.form) for a, b in pairs):
+            return _dense_product(left, right)
+        is_square = left is right and not any(w.imaginary for t in left.terms for w in t.form.words)
+        return Observable(tuple(_product(a, b, is_square) for a, b in pairs))
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclass(frozen=True, eq=False, repr=False)
+class Observable(Measurable):
+    """A sum of products of Paulis, projectors and matrices. A pytree of its numbers.
+
+    >>> 1 - 0.5 * qj.X(0) @ qj.Z(1)
+    -0.5 X0 Z1 + 1
+    """
+
+    terms: tuple[Terms, ...]
+
+    @staticmethod
+    def from_terms(terms: Iterable[tuple[Any, str, Wires]]) -> "Observable":
+        return Observable(
+            tuple(Terms(c, (), TermsForm((make_word(*word),), ())) for c, *word in terms)
+        )
+
+    def tree_flatten(self) -> tuple[tuple[Terms, ...], None]:
+        return self.terms, None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, terms: Iterable[Terms]) -> Self:
+        observable = object.__new__(cls)
+        observable.__dict__["terms"] = tuple(terms)
+        return observable
+
+    def as_observable(self) -> "Observable":
+        return self
+
+    @property
+    def wires(self) -> Wires:
+        """The wires that it acts on, in ascending order."""
+        return tuple(sorted(set().union(*(terms.form.wires for terms in self.terms))))
+
+    def __repr__(self) -> str:
+        texts = []
+        for terms in self.terms:
+            arrays = [f"array{wires}" for wires in terms.form.array_wires]
+            for index, word in enumerate(terms.form.words[:9]):
+                value = terms.coefficients
+                number = "c" if is_traced(value) else f"{np.ravel(value)[index % np.size(value)]:g}"
+                texts.append(" ".join(filter(None, [number, str(word), *arrays])))
+        return " + ".join(texts[:8] + ["…"] * (len(texts) > 8)) or "0"
+
+
+@jax.tree_util.register_pytree_node_class
+class PauliSum(Observable):
+    """A long sum at once, from `(coefficient, word, wires)`; `(c, "", ())` is a constant.
+
+    >>> qj.PauliSum([(0.5, "XZ", (0, 1)), (2.0, "", ())])
+    0.5 X0 Z1 + 2
+    """
+
+    def __init__(self, terms: Iterable[tuple[ArrayLike, str, WiresLike]]) -> None:
+        checked = []
+        for term in terms:
+            if not isinstance(term, tuple | list) or len(term) != 3:
+                raise ValueError(
+                    f"A term of PauliSum must be (coefficient, word, wires), but got {term!r}."
+                )
+            checked.append((_as_scalar(term[0]), term[1], _word_wires(term[1], term[2])))
+        super().__init__(Observable.from_terms(checked).terms)
+
+    @classmethod
+    def from_words(
+        cls,
+        coefficients: ArrayLike | list[Any],
+        words: Sequence[str],
+        wires: WiresLike | Sequence[WiresLike],
+    ) -> "PauliSum":
+        """A sum whose `coefficients` are one array, which is the fast way to train them.
+
+        `wires` has the wires of each word, or is one flat list that all the words share.
+
+        >>> qj.PauliSum.from_words(np.array([1.0, 2.0]), ["ZZ", "X"], [(0, 1), (1,)])
+        1 Z0 Z1 + 2 X1
+        """
+        words = list(words)
+        each: list[Any] = list(wires) if isinstance(wires, Iterable) else [wires]
+        is_flat = not any(isinstance(item, Iterable) for item in each)
+        if is_flat and all(len(word) == len(each) for word in words):
+            each = [each] * len(words)
+        if len(each) != len(words):
+            raise ValueError(
+                f"wires of from_words must have one tuple for each of the {len(words)} words, or "
+                f"be one list of wires as long as every word, but has {len(each)} entries."
+            )
+        coefficients = as_reals(coefficients, "coefficients of from_words")
+        check_shape(coefficients, (len(words),), "coefficients of from_words")
+        made = tuple(make_word(word, _word_wires(word, on)) for word, on in zip(words, each))
+        return cls.tree_unflatten(None, [Terms(coefficients, (), TermsForm(made, (len(made),)))])
+
+
+def _word_wires(word: str, wires: Any) -> Wires:
+    wires = as_wires(wires, "a term of PauliSum")
+    check_word(word, wires, "PauliSum")
+    return wires
+
+
+def _as_scalar(value: Any) -> Any:
+    value = as_reals(value, "A coefficient of an observable")
+    check_shape(value, (), "A coefficient of an observable")
+    return value
+
+
+def _or_constant(value: Any) -> Observable:
+    if isinstance(value, Measurable):
+        return value.as_observable()
+    return Observable.from_terms([(_as_scalar(value), "", ())])
+
+
+def _times(a: Any, b: Any) -> Any:
+    """The product, concrete if both are, and with no JAX operation for a factor of 1."""
+    if isinstance(a, float) and a == 1:
+        return b
+    with jax.ensure_compile_time_eval():
+        return a * b
+
+
+def _product(a: Terms, b: Terms, is_square: bool) -> Terms:
+    products = [
+        (i, j, word, weight)
+        for (i, left), (j, right) in itertools.product(
+            enumerate(a.form.words), enumerate(b.form.words)
+        )
+        for weight, word in multiply_words(left, right)
+        # In the square of an observable the anti-Hermitian words cancel in pairs.
+        if not (is_square and word.imaginary)
+    ]
+    left, right, words, weights = zip(*products) if products else ((),) * 4
+
+    def pick(terms: Terms, indices: Sequence[int]) -> Any:
+        with jax.ensure_compile_time_eval():
+            return (
+                terms.coefficients[np.array(indices, int)]
+                if terms.form.shape
+                else terms.coefficients
+            )
+
+    weights = weights[0] if len(weights) == 1 else np.array(weights, float)
+    coefficients = _times(_times(weights, pick(a, left)), pick(b, right))
+    form = TermsForm(
+        words,
+        np.shape(coefficients),
+        a.form.array_wires + b.form.array_wires,
+        a.form.array_ranks + b.form.array_ranks,
+        a.form.fault or b.form.fault,
+    )
+    return Terms(coefficients, a.arrays + b.arrays, form)
+
+
+def _array_observable(array: Any, wires: Wires, fault: str = "") -> Observable:
+    form = TermsForm((Word(()),), (), (wires,), (np.ndim(array),), fault)
+    return Observable((Terms(1.0, (array,), form),))
+
+
+def _dense_product(left: Observable, right: Observable) -> Observable:
+    wires = tuple(sorted({*left.wires, *right.wires}))
+    a, b = dense_matrix(left.terms, wires), dense_matrix(right.terms, wires)
+    product = jnp.matmul(a, b, precision="highest") if is_traced(a) or is_traced(b) else a @ b
+    measurable = is_traced(product) or is_hermitian(product)
+    return _array_observable(product, wires, "" if measurable else f"its product on wires {wires}")
+
+
+def Hermitian(matrix: ArrayLike | list[Any], wires: WiresLike) -> Observable:
+    """A Hermitian matrix on `wires`, the first of which is its most significant bit.
+
+    >>> qj.expval(qj.Circuit(1, [qj.X(0)]), qj.Hermitian([[2, 1], [1, 3]], 0))
+    Array(3., dtype=float32)
+    """
+    wires, matrix = as_wires(wires, "Hermitian"), as_numbers(matrix, "The matrix of Hermitian")
+    check_shape(matrix, (2 ** len(wires),) * 2, f"The matrix of Hermitian on {len(wires)} wires")
+    if not is_traced(matrix) and not is_hermitian(matrix):
+        raise ValueError(
+            "The matrix of Hermitian must equal its conjugate transpose, but is not Hermitian. "
+            "Pass (matrix + matrix.conj().T) / 2 to measure its Hermitian part."
+        )
+    return _array_observable(matrix, wires)
+
+
+def DiagonalObservable(values: ArrayLike | list[Any], wires: WiresLike) -> Observable:
+    """The observable with the real eigenvalue `values[i]` where `wires` hold basis state `i`.
+
+    >>> qj.expval(qj.Circuit(2, [qj.X(0)]), qj.DiagonalObservable([0, 10, 20, 30], (0, 1)))
+    Array(20., dtype=float32)
+    """
+    wires, what = as_wires(wires, "DiagonalObservable"), "The values of DiagonalObservable"
+    values = as_reals(values, what)
+    check_shape(values, (2 ** len(wires),), f"{what} on {len(wires)} wires")
+    return _array_observable(values, wires)
+
+
+def Projector(bits: ArrayLike | Sequence[int] | str, wires: WiresLike) -> Observable:
+    """The projector on the basis state in which `wires` hold `bits`, which may be traced.
+
+    >>> qj.expval(qj.Circuit(2, [qj.X(1)]), qj.Projector([0, 1], (0, 1)))
+    Array(1., dtype=float32)
+    """
+    wires, values = as_wires(wires, "Projector"), as_bits(bits, "The bits of Projector")
+    check_shape(values, (len(wires),), f"The bits of Projector on {len(wires)} wires")
+    if is_traced(values):
+        on_each = [DiagonalObservable([1 - bit, 1 * bit], wire) for bit, wire in zip(values, wires)]
+        return functools.reduce(Measurable.__matmul__, on_each)
+    return Observable.from_terms([(1.0, "".join(str(int(b)) for b in np.asarray(values)), wires)])
+
+
+def matrix(observable: Measurable, n: int) -> Complex[Array, "2**n 2**n"]:
+    """The dense matrix of an observable on `n` wires, for checks on small systems.
+
+    >>> qj.matrix(qj.Z(0) + 1, 1).real
+    Array([[2., 0.],
+           [0., 0.]], dtype=float32)
+    """
+    n = as_width(n, "n of matrix")
+    if not isinstance(observable, Measurable):
+        raise TypeError(f"matrix takes an observable, but got {observable!r}. See also unitary.")
+    observable = observable.as_observable()
+    check_in_range(observable.wires, n, "The observable")
+    return jnp.asarray(dense_matrix(observable.terms, tuple(range(n))))

@@ -1,0 +1,116 @@
+"""Sorting operations by the kinds of step that can run them."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from qjax._circuit.actions import Action, ArrayAction, Constant, Rotation, common_basis
+from qjax._compiler.frontier import Node
+from qjax._compiler.operations import Op
+
+RUN_LENGTH = 3  # rotations on one wire that share a block; any one-wire gate needs at most three
+MAX_BLOCK_WIRES = 4
+
+
+class Strategy(NamedTuple):
+    """One way to group a circuit. The planner tries several and keeps the cheapest."""
+
+    width: int  # the most wires in a window
+    fuses: frozenset[str]  # kinds of entangling gate that go in windows, not in their own steps
+    diagonalises: bool = False  # whether entangling rotations become diagonal by a basis change
+
+
+class Facts(NamedTuple):
+    """What is known of the operands, besides their shapes."""
+
+    per_sample: tuple[bool, ...]
+    trusts_assumed: bool = True  # whether a matrix that was unitary when built still counts as such
+
+    def is_per_sample(self, op: Op) -> bool:
+        return op.ref is not None and self.per_sample[op.ref.operand]
+
+    def is_unitary(self, action: Action) -> bool:
+        if not isinstance(action, ArrayAction):
+            return True
+        return action.unitarity == "known" or (
+            action.unitarity == "assumed" and self.trusts_assumed
+        )
+
+
+def own_kind(action: Action) -> str:
+    """The kind of step that runs an action outside a window."""
+    if isinstance(action, Rotation):
+        return "diagonal" if action.is_diagonal else "rotation"
+    return "permutation" if isinstance(action, Constant) and action.flips else "register"
+
+
+def make_nodes(ops: Iterable[Op], strategy: Strategy, facts: Facts) -> list[Node]:
+    nodes: list[Node] = []
+    open_runs: dict[int, Node] = {}
+    widest = min(strategy.width, MAX_BLOCK_WIRES)
+    for op in _diagonalised(ops, strategy, facts):
+        action, kind = op.action, own_kind(op.action)
+        fits = len(op.wires) <= widest and not facts.is_per_sample(op)
+        if isinstance(action, ArrayAction):
+            fits &= action.kind == "matrix" and not action.controls and facts.is_unitary(action)
+        elif fits and len(op.wires) == 1:
+            run = open_runs.get(op.wires[0])
+            if run is None or len(run.ops) == 4 * RUN_LENGTH:
+                run = open_runs[op.wires[0]] = Node([], op.wires, action.bases, kind, True)
+                nodes.append(run)
+            run.ops.append(op)
+            run.bases = common_basis(run.bases + action.bases)
+            run.kind = (
+                kind if kind == run.kind and kind in ("diagonal", "permutation") else "window"
+            )
+            if len(run.ops) > RUN_LENGTH:
+                run.blocks = max(0, sum(op.ref is not None for op in run.ops) - 1) // RUN_LENGTH
+            continue
+        fits &= kind == "register" or kind in strategy.fuses
+        nodes.append(Node([op], op.wires, action.bases, "window" if fits else kind, fits, 1))
+        for wire in op.wires:
+            open_runs.pop(wire, None)
+    if {"diagonal", "permutation"} & strategy.fuses:
+        for node in nodes:
+            node.kind = "window" if node.fits else node.kind
+    return nodes
+
+
+_HADAMARD = np.array([[1, 1], [1, -1]]) * np.sqrt(0.5)
+_INTO_Z = {"X": Constant.of(_HADAMARD), "Y": Constant.of(_HADAMARD @ np.diag([1, -1j]))}
+_OUT_OF_Z = {basis: change.inverted() for basis, change in _INTO_Z.items()}
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def diagonal_form(action: Action) -> Rotation | None:
+    """A rotation with Z for each X and Y, if a change of basis on one or two wires does that."""
+    if not isinstance(action, Rotation) or "?" in action.bases:
+        return None
+    if sum(basis in "XY" for basis in action.bases) not in (1, 2):
+        return None
+    terms = tuple((c, word.replace("X", "Z").replace("Y", "Z")) for c, word in action.terms)
+    return Rotation(terms, action.fixed)
+
+
+def _diagonalised(ops: Iterable[Op], strategy: Strategy, facts: Facts) -> Iterator[Op]:
+    """Uses `RX(x) = H RZ(x) H`: a layer of per-sample rotations becomes one diagonal step.
+
+    The changes of basis are shared, and a wire keeps its basis until an operation needs another.
+    """
+    frames: dict[int, str] = {}
+    for op in ops:
+        chosen = facts.is_per_sample(op) or (strategy.diagonalises and len(op.wires) > 1)
+        diagonal = diagonal_form(op.action) if chosen else None
+        if diagonal or frames:
+            for wire, basis in zip(op.wires, op.action.bases):
+                wanted = basis if diagonal else "Z"
+                if wire in frames and frames[wire] != wanted:
+                    yield Op(_OUT_OF_Z[frames.pop(wire)], (wire,))
+                if wanted in _INTO_Z and wire not in frames:
+                    frames[wire] = wanted
+                    yield Op(_INTO_Z[wanted], (wire,))
+        yield op._replace(action=diagonal) if diagonal else op
+    for wire, basis in frames.items():
+        yield Op(_OUT_OF_Z[basis], (wire,))

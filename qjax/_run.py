@@ -1,0 +1,134 @@
+"""The verbs that run a circuit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Array, Complex, Float
+
+from qjax._circuit.circuit import Circuit
+from qjax._circuit.wires import MAX_WIRES, Wires, WiresLike, as_wires, check_in_range
+from qjax._measurement import Means, Observables, Variances, list_observables, measured_bases
+from qjax._simulate import Simulation, Source
+
+
+def _amplitudes(planes: Array, wires: Wires, arrays: Any) -> Array:
+    return lax.complex(*jnp.split(planes, 2))
+
+
+def state(
+    circuit: Source,
+    initial: ArrayLike | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    precision: lax.PrecisionLike = None,
+) -> Complex[Array, "*batch 2**n"]:
+    """The final state. Wire 0 is the most significant bit of its index.
+
+    Args:
+        circuit: What to run.
+        initial: A state or a batch of them, of shape `(..., 2**n)`. The default is |0…0⟩.
+        dtype: complex64 or complex128. The default follows JAX's x64 mode and the angles.
+        precision: Of the matmuls on the state. The default is full precision on every device.
+
+    >>> qj.state(qj.Circuit(2, [qj.X(0)])).real
+    Array([0., 0., 1., 0.], dtype=float32)
+    """
+    return Simulation.of(circuit, initial, dtype, precision).run(_amplitudes)
+
+
+def unitary(
+    circuit: Circuit, *, dtype: DTypeLike | None = None, precision: lax.PrecisionLike = None
+) -> Complex[Array, "2**n 2**n"]:
+    """The circuit's dense matrix, which is differentiable.
+
+    >>> qj.unitary(qj.Circuit(1, [qj.X(0)])).real
+    Array([[0., 1.],
+           [1., 0.]], dtype=float32)
+    """
+    if not isinstance(circuit, Circuit):
+        raise TypeError(f"circuit must be a Circuit, but got {circuit!r}. Write Circuit(n, gates).")
+    if 2 * circuit.num_wires > MAX_WIRES:
+        raise ValueError(
+            f"unitary takes at most {MAX_WIRES // 2} wires, but circuit has {circuit.num_wires}. "
+            "Apply it to the states that you need with state(circuit, initial=...)."
+        )
+    basis = jnp.eye(1 << circuit.num_wires, dtype=bool)
+    return state(circuit, basis, dtype=dtype, precision=precision).T
+
+
+def _measure(
+    kind: type[Means | Variances], simulation: Simulation, observable: Observables
+) -> Array:
+    observables, is_list = list_observables(observable, simulation.circuit.num_wires)
+    readout, arrays = kind.of(observables, is_list)
+    return simulation.run(readout, measured_bases(observables), arrays)
+
+
+def expval(
+    source: Source,
+    observable: Observables,
+    *,
+    initial: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
+    precision: lax.PrecisionLike = None,
+) -> Float[Array, "..."]:
+    """`⟨ψ|H|ψ⟩`, for the final state of a circuit or for a state. The state is not rescaled.
+
+    A list of observables, or a layer such as `Z(range(n))`, gives a vector on the last axis, from
+    one simulation. The keywords are those of `state`.
+
+    >>> qj.expval(qj.Circuit(2, [qj.X(0)]), qj.Z(range(2)))
+    Array([-1.,  1.], dtype=float32)
+    """
+    return _measure(Means, Simulation.of(source, initial, dtype, precision), observable)
+
+
+def variance(
+    source: Source,
+    observable: Observables,
+    *,
+    initial: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
+    precision: lax.PrecisionLike = None,
+) -> Float[Array, "..."]:
+    """`⟨ψ|H²|ψ⟩ - ⟨ψ|H|ψ⟩²`, with the arguments of `expval`.
+
+    >>> qj.variance(qj.Circuit(1), [qj.X(0), qj.Z(0)])
+    Array([1., 0.], dtype=float32)
+    """
+    return _measure(Variances, Simulation.of(source, initial, dtype, precision), observable)
+
+
+@dataclass(frozen=True)
+class _Marginals:
+    wires: Wires
+
+    def __call__(self, planes: Array, held: Wires, arrays: Any) -> Array:
+        real, imaginary = jnp.split(planes, 2)
+        squares = (real * real + imaginary * imaginary).reshape((2,) * len(held))
+        kept = squares.sum([axis for axis, wire in enumerate(held) if wire not in self.wires])
+        return kept.transpose(np.argsort(np.argsort(self.wires))).ravel()
+
+
+def probs(
+    source: Source,
+    wires: WiresLike | None = None,
+    *,
+    initial: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
+    precision: lax.PrecisionLike = None,
+) -> Float[Array, "*batch outcomes"]:
+    """The probabilities of the outcomes on `wires` (default: all), the first most significant.
+
+    >>> qj.probs(qj.Circuit(3, [qj.X(2)]), wires=(2, 0))
+    Array([0., 0., 1., 0.], dtype=float32)
+    """
+    simulation = Simulation.of(source, initial, dtype, precision)
+    num_wires = simulation.circuit.num_wires
+    chosen = tuple(range(num_wires)) if wires is None else as_wires(wires, "the measurement")
+    check_in_range(chosen, num_wires, "The measurement")
+    return simulation.run(_Marginals(chosen), dict.fromkeys(chosen, "Z"))

@@ -1,0 +1,1 @@
+"""Runs plans forward and backward, as JAX primitives."""

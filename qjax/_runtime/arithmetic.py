@@ -1,0 +1,124 @@
+"""Array operations that steps and measurements share. States have their batch axes last."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from qjax._compiler.steps import IndexMap, Partner, SignedTerms
+
+HIGHEST = lax.Precision.HIGHEST
+
+
+class Setting(NamedTuple):
+    """What every step of one sweep shares."""
+
+    platform: str
+    precision: Any = HIGHEST
+
+
+def as_dtype(array: Array, dtype: Any) -> Array:
+    if jnp.iscomplexobj(array) and not jnp.issubdtype(dtype, jnp.complexfloating):
+        raise TypeError("Angles and coefficients must be real, but one has become complex.")
+    return array if array.dtype == dtype else array.astype(dtype)
+
+
+def take_rows(array: Array, rows: Array, unique: bool = True) -> Array:
+    return (
+        jnp.asarray(array)
+        .at[rows]
+        .get(mode="promise_in_bounds", unique_indices=unique, wrap_negative_indices=False)
+    )
+
+
+def trailing(array: Array, ndim: int) -> Array:
+    """`array` with axes of size 1 appended up to `ndim`, to broadcast over a batch."""
+    return jnp.reshape(array, array.shape + (1,) * (ndim - array.ndim))
+
+
+def over_batch(vector: Array, batch: tuple[int, ...]) -> Array:
+    """A vector, shared or per-sample, as one copy a sample."""
+    return jnp.broadcast_to(trailing(vector, 1 + len(batch)), (len(vector), *batch))
+
+
+def unbatched_like(primal: Array, cotangent: Array) -> Array:
+    """A per-sample cotangent, summed over the batch if its primal is shared."""
+    return cotangent.sum(axis=range(primal.ndim, cotangent.ndim))
+
+
+def permute(index_map: IndexMap, state: Array) -> Array:
+    index = jnp.asarray(index_map.parts[0])
+    for part in index_map.parts[1:]:
+        index = (index[:, None] ^ part[None, :]).ravel()
+    for tested, value, flip in index_map.flips:
+        index = jnp.where(index & tested == value, index ^ flip, index)
+    return take_rows(state, index)
+
+
+def split_planes(state: Array, before: int = 1) -> Array:
+    return state.reshape(before, 2, len(state) // (2 * before), *state.shape[1:])
+
+
+def partner_of(partner: Partner, state: Array, before: int = 1) -> Array:
+    """The partner of each amplitude, in the shape of `split_planes`."""
+    flipped = take_rows(state, lax.iota(jnp.uint32, len(state)) ^ partner.flip)
+    return split_planes(flipped, before) * trailing(partner.signs[None], state.ndim + 2)
+
+
+def real_matrix(matrix: Array) -> Array:
+    """The real matrix that acts on (real parts, imaginary parts) as `matrix` does."""
+    real, imaginary = matrix.real, matrix.imag
+    rows = (jnp.concatenate([real, -imaginary], 1), jnp.concatenate([imaginary, real], 1))
+    return jnp.concatenate(rows)
+
+
+def cos_sin(turns: Array) -> tuple[Array, Array]:
+    """Of an angle in turns. Exact at each quarter, and vectorised where XLA's own are not."""
+    quarters = jnp.rint(4 * turns)
+    angle = (turns - quarters / 4) * (2 * math.pi)
+    if angle.dtype == jnp.float32:
+        cos, sin, square = 1.0, 1.0, angle * angle
+        for power in range(10, 0, -2):  # Taylor series, by Horner's rule
+            cos = 1 - square * (1 / (power * (power - 1))) * cos
+            sin = 1 - square * (1 / (power * (power + 1))) * sin
+        sin = angle * sin
+    else:
+        cos, sin = jnp.cos(angle), jnp.sin(angle)
+    quadrant = quarters - 4 * jnp.floor(quarters / 4)
+    odd = (quadrant == 1) | (quadrant == 3)
+    cos, sin = jnp.where(odd, -sin, cos), jnp.where(odd, cos, sin)
+    return jnp.where(quadrant < 2, cos, -cos), jnp.where(quadrant < 2, sin, -sin)
+
+
+def _sign_tables(terms: SignedTerms, size: int, samples: int) -> tuple[Array, Array]:
+    """Two short tables, `(high, terms)` and `(low, terms)`, whose outer product is the terms."""
+    # With more samples than terms, one full table is smaller than the states that it meets.
+    low = 1 if samples >= 2 * len(terms.weights) else 1 << (size.bit_length() // 2)
+    signs, tested, value = (terms.masks[None, :, column] for column in range(3))
+
+    def table(count: int, step: int, weights: Any) -> Array:
+        index = lax.iota(jnp.uint32, count)[:, None] * jnp.uint32(step)
+        matches = ((index & tested) ^ value) & jnp.uint32((count - 1) * step) == 0
+        odd = lax.population_count(index & signs) & 1 == 1
+        return jnp.where(matches, jnp.where(odd, -weights, weights), 0)
+
+    weights = jnp.asarray(terms.weights)[None]
+    return table(size // low, low, weights), table(low, 1, jnp.ones_like(weights))
+
+
+def sum_terms(terms: SignedTerms, values: Array, size: int) -> Array:
+    """`Σ_t values[t] · term_t(i)` for each basis index i: `(terms, *batch)` to `(size, *batch)`."""
+    batch = values.shape[1:]
+    high, low = _sign_tables(terms, size, math.prod(batch))
+    scaled = trailing(low.T, values.ndim + 1) * values[:, None]
+    return jnp.tensordot(high, scaled, 1, precision=HIGHEST).reshape(size, *batch)
+
+
+def term_totals(terms: SignedTerms, weights: Array) -> Array:
+    """`Σ_i weights[i] · term_t(i)` for each term: the transpose of `sum_terms`."""
+    size, *batch = weights.shape
+    high, low = _sign_tables(terms, size, math.prod(batch))
+    halves = weights.reshape(len(high), len(low), *batch)
+    partial = jnp.tensordot(high.T, halves, 1, precision=HIGHEST)
+    return (partial * trailing(low.T, partial.ndim)).sum(axis=1)

@@ -1,0 +1,81 @@
+"""A program as a differentiable map from its operands and initial state to its final state."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from qjax._circuit.actions import ArrayAction
+from qjax._compiler.cost import Costs
+from qjax._compiler.emit import Compiled, compile_program
+from qjax._compiler.nodes import Facts
+from qjax._compiler.operations import all_ops, lower
+from qjax._compiler.program import Program
+from qjax._compiler.steps import SHARED_ANGLES
+from qjax._runtime.arithmetic import Setting, over_batch, unbatched_like
+from qjax._runtime.primitive import Context
+from qjax._runtime.sweep import Adjoint, Pools, Sweep
+
+
+@dataclass(frozen=True)
+class Evolve:
+    """The `Rule` of a circuit. Its states hold the real parts, then the imaginary parts."""
+
+    program: Program
+    precision: Any
+
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [(2 << len(lower(self.program).wires),)]
+
+    def forward(self, context: Context, operands: Sequence[Array]) -> list[Array]:
+        compiled, pools = self._compile(context, operands)
+        sweep = Sweep(pools, Setting(context.platform, self.precision))
+        return [sweep.forward(compiled.parts, {}, over_batch(operands[-1], context.batch))[0]]
+
+    def backward(
+        self,
+        context: Context,
+        operands: Sequence[Array],
+        outputs: Sequence[Array],
+        cotangent: Array,
+        wanted: Sequence[int],
+    ) -> list[Array]:
+        compiled, pools = self._compile(context, operands, wanted)
+        setting = Setting(context.platform, self.precision)
+        sweep = Sweep(pools, setting, not compiled.reversible, frozenset(wanted))
+        kept = None
+        if not compiled.reversible:
+            # Which states to keep depends on the plan, which the forward call's type cannot.
+            _, kept = sweep.forward(compiled.parts, {}, over_batch(operands[-1], context.batch))
+        homes = [compiled.homes[index] for index in wanted if index < len(compiled.homes)]
+        zeros = {pool: jnp.zeros_like(pools[pool]) for pool, _ in homes}
+        end = sweep.backward(compiled.parts, {}, Adjoint(outputs[0], cotangent, zeros), kept)
+
+        found = []
+        for index, (pool, start) in zip(wanted, homes):
+            items = end.gradients[pool][start : start + self.program.operands[index].count]
+            found.append(items.reshape(operands[index].shape))
+        return found + [unbatched_like(operands[-1], end.cotangent)] * (len(wanted) - len(homes))
+
+    def _compile(
+        self, context: Context, operands: Sequence[Array], wanted: Sequence[int] = ()
+    ) -> tuple[Compiled, Pools]:
+        items, wires = lower(self.program)
+        # A matrix that is being trained has no reason to stay unitary.
+        trains_assumed = any(
+            op.action.unitarity == "assumed" and op.ref and op.ref.operand in wanted
+            for op in all_ops(items)
+            if isinstance(op.action, ArrayAction)
+        )
+        facts = Facts(context.per_sample[:-1], not trains_assumed)
+        state = operands[-1]
+        costs = Costs(context.platform, max(1, context.samples), state.dtype.itemsize, len(wires))
+        compiled = compile_program(self.program, facts, costs)
+
+        pieces = {SHARED_ANGLES: [jnp.ones_like(state, shape=(1,))]}
+        for array, operand, (pool, _) in zip(operands, self.program.operands, compiled.homes):
+            batch = context.batch if pool.per_sample else ()
+            pieces.setdefault(pool, []).append(array.reshape(operand.count, *pool.item, *batch))
+        return compiled, {pool: jnp.concatenate(arrays) for pool, arrays in pieces.items()}

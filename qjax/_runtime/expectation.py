@@ -1,0 +1,192 @@
+"""Sums of Pauli words on a state: applying them, and their expectation values."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from qjax._circuit.wires import Wires
+from qjax._circuit.words import Word
+from qjax._compiler.program import Ref
+from qjax._compiler.words import WordGroups, group_words
+from qjax._runtime.arithmetic import (
+    over_batch,
+    partner_of,
+    split_planes,
+    sum_terms,
+    take_rows,
+    term_totals,
+    trailing,
+    unbatched_like,
+)
+from qjax._runtime.primitive import Context
+
+
+@dataclass(frozen=True)
+class WordSum:
+    """Words on a state of `wires`. The operands are arrays of coefficients, and then the state."""
+
+    wires: Wires
+    words: tuple[Word, ...]
+    coefficients: tuple[Ref, ...]  # of each word
+    counts: tuple[int, ...]  # of coefficients in each operand
+
+    def weights(self, context: Context, arrays: Sequence[Array]) -> Array:
+        """Each word's coefficient, per-sample only if one of them is."""
+        batch = context.batch if any(context.per_sample[:-1]) else ()
+        vectors = [
+            over_batch(array.reshape(count, *batch[: len(batch) * mapped]), batch)
+            for array, count, mapped in zip(arrays, self.counts, context.per_sample)
+        ]
+        starts = np.cumsum((0, *self.counts))
+        rows = np.array([starts[ref.operand] + ref.offset for ref in self.coefficients], np.int32)
+        return take_rows(jnp.concatenate(vectors), rows, unique=False)
+
+    def apply(self, weights: Array, state: Array) -> Array:
+        """`Σ weights[w] · word_w · state`."""
+
+        def add(total: Array, groups: Sequence[WordGroups]) -> tuple[Array, None]:
+            for group in groups:
+                factor = sum_terms(
+                    group.terms, take_rows(weights, group.words, False), len(state) // 2
+                )
+                total += trailing(factor[None, None], total.ndim) * _paired(group, state)
+            return total, None
+
+        total = jnp.zeros_like(split_planes(state))
+        for stack in group_words(self.words, self.wires, state.dtype):
+            total, _ = _scan_groups(add, total, stack, state)
+        return total.reshape(state.shape)
+
+    def overlaps(self, left: Array, state: Array) -> Array:
+        """`Re⟨left|word|state⟩` for each word."""
+
+        def measure(_: None, groups: Sequence[WordGroups]) -> tuple[None, Array]:
+            products = (split_planes(left) * _paired(group, state) for group in groups)
+            totals = (term_totals(g.terms, p[0, 0] + p[0, 1]) for g, p in zip(groups, products))
+            return None, jnp.concatenate(list(totals))
+
+        values = jnp.zeros_like(state, shape=(len(self.words), *state.shape[1:]))
+        for stack in group_words(self.words, self.wires, state.dtype):
+            _, totals = _scan_groups(measure, None, stack, None)
+            found = totals.reshape(stack.words.size, *state.shape[1:])
+            values = values.at[stack.words.ravel()].add(found, mode="promise_in_bounds")
+        return values
+
+    def cotangents(
+        self,
+        context: Context,
+        operands: Sequence[Array],
+        wanted: Sequence[int],
+        of_state: Callable[[Array], Array],
+        of_weights: Callable[[], Array],
+    ) -> list[Array]:
+        """The wanted cotangents, given how to find the state's (from the weights) and theirs."""
+        *arrays, state = operands
+        weights, pull = jax.vjp(functools.partial(self.weights, context), arrays)
+        found: list[Any] = [None] * len(arrays)
+        if wanted[0] < len(arrays):
+            (found,) = pull(unbatched_like(weights, of_weights()))
+        found.append(unbatched_like(state, of_state(weights)) if len(arrays) in wanted else None)
+        return [found[index] for index in wanted]
+
+
+def _paired(group: WordGroups, state: Array) -> Array:
+    return split_planes(state) if group.partner is None else partner_of(group.partner, state)
+
+
+def _scan_groups(body: Callable[..., Any], carry: Any, stack: WordGroups, state: Any) -> Any:
+    """Scans over a stack of groups. Given `state`, each pass takes several, which fuse."""
+    count, terms = stack.words.shape
+    # A group of several terms holds a table of half a state.
+    together = 1 if state is None or (terms > 1 and state.size > 1 << 15) else min(count, 4)
+    padding = -count % together
+    stack = jax.tree.map(lambda t: np.pad(t, [(0, padding)] + [(0, 0)] * (t.ndim - 1)), stack)
+    columns = [jax.tree.map(lambda t, i=i: t[i::together], stack) for i in range(together)]
+    return lax.scan(body, carry, columns)
+
+
+@dataclass(frozen=True)
+class ApplyWords:
+    """The `Rule` of `Hψ`."""
+
+    words: WordSum
+
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [(2 << len(self.words.wires),)]
+
+    def forward(self, context: Context, operands: Sequence[Array]) -> list[Array]:
+        weights = self.words.weights(context, operands[:-1])
+        return [self.words.apply(weights, over_batch(operands[-1], context.batch))]
+
+    def backward(
+        self,
+        context: Context,
+        operands: Sequence[Array],
+        outputs: Sequence[Array],
+        cotangent: Array,
+        wanted: Sequence[int],
+    ) -> list[Array]:
+        return self.words.cotangents(
+            context,
+            operands,
+            wanted,
+            of_state=lambda weights: self.words.apply(weights, cotangent),
+            of_weights=lambda: self.words.overlaps(
+                cotangent, over_batch(operands[-1], context.batch)
+            ),
+        )
+
+
+@dataclass(frozen=True)
+class Expectations:
+    """The `Rule` of `⟨ψ|H|ψ⟩` for `count` observables; word w belongs to `owners[w]`."""
+
+    words: WordSum
+    owners: tuple[int, ...]
+    count: int
+
+    @property
+    def _keeps_product(self) -> bool:
+        """One observable's `Hψ` gives both its value and its gradient; keep it if it was costly."""
+        flips = any(letter in "XY" for word in self.words.words for _, letter in word.letters)
+        return self.count == 1 and flips
+
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [(self.count,)] + [(2 << len(self.words.wires),)] * self._keeps_product
+
+    def forward(self, context: Context, operands: Sequence[Array]) -> list[Array]:
+        weights = self.words.weights(context, operands[:-1])
+        state = over_batch(operands[-1], context.batch)
+        if self._keeps_product:
+            product = self.words.apply(weights, state)
+            return [(state * product).sum(axis=0, keepdims=True), product]
+        terms = trailing(weights, state.ndim) * self.words.overlaps(state, state)
+        return [jax.ops.segment_sum(terms, np.array(self.owners, np.int32), self.count)]
+
+    def backward(
+        self,
+        context: Context,
+        operands: Sequence[Array],
+        outputs: Sequence[Array],
+        cotangent: Array,
+        wanted: Sequence[int],
+    ) -> list[Array]:
+        state = over_batch(operands[-1], context.batch)
+        by_word = take_rows(cotangent, np.array(self.owners, np.int32), unique=False)
+
+        def of_state(weights: Array) -> Array:
+            if self.count > 1:
+                return self.words.apply(2 * trailing(weights, state.ndim) * by_word, state)
+            product = outputs[1] if self._keeps_product else self.words.apply(weights, state)
+            return 2 * cotangent * product
+
+        def of_weights() -> Array:
+            return by_word * self.words.overlaps(state, state)
+
+        return self.words.cotangents(context, operands, wanted, of_state, of_weights)

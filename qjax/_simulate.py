@@ -1,0 +1,149 @@
+"""What every verb does first: check its source, settle the dtype, and call one jitted core."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from qjax._circuit.circuit import Circuit, Node
+from qjax._circuit.values import as_numbers
+from qjax._circuit.wires import Wires, as_width
+from qjax._compiler.operations import lower
+from qjax._compiler.program import Packer, Program, pack_calls
+from qjax._runtime.arithmetic import HIGHEST, as_dtype
+from qjax._runtime.evolve import Evolve
+from qjax._runtime.primitive import run_rule
+
+Source = Circuit | ArrayLike
+# From one sample's final state as reals, the wires that it holds, and the readout's own arrays.
+Readout = Callable[[Array, Wires, Any], Any]
+
+
+def as_state(value: Any, what: str, num_wires: int | None = None) -> tuple[Any, int]:
+    """`value` as a state or a batch of them, and its number of wires."""
+    if isinstance(value, Node) or (
+        isinstance(value, list | tuple) and any(isinstance(v, Node | Circuit) for v in value)
+    ):
+        raise TypeError(
+            f"{what} must be a Circuit or a state, but is gates. Write Circuit(n, gates)."
+        )
+    state = (
+        value
+        if isinstance(value, np.ndarray) and value.dtype != object
+        else as_numbers(value, what)
+    )
+    size = np.shape(state)[-1] if np.ndim(state) else 0
+    if num_wires is not None and size != 1 << num_wires:
+        raise ValueError(
+            f"{what} must have shape (..., {1 << num_wires}) for {num_wires} wires, but has shape "
+            f"{np.shape(state)}. amplitudes(x, {num_wires}) pads a shorter vector."
+        )
+    if size < 2 or size & (size - 1):
+        raise ValueError(
+            f"{what} must be a state of shape (..., 2**n), but has shape {np.shape(state)}. "
+            "amplitudes(x) pads a vector to a power of two."
+        )
+    return state, as_width(size.bit_length() - 1, f"The number of wires of {what}")
+
+
+def complex_dtype(values: Any, dtype: DTypeLike | None = None) -> np.dtype:
+    """The dtype of states made from the arrays in the pytree `values`."""
+    widest = np.dtype(jax.dtypes.canonicalize_dtype(np.complex128))
+    if dtype is not None:
+        chosen = np.dtype(dtype)
+        if chosen not in (np.complex64, np.complex128):
+            raise ValueError(f"dtype must be complex64 or complex128, but got {chosen}.")
+        if chosen.itemsize > widest.itemsize:
+            raise ValueError(
+                "dtype=complex128 needs JAX's x64 mode. Set the environment variable "
+                "JAX_ENABLE_X64=1, or use complex64."
+            )
+        return chosen
+    if widest == np.complex64:
+        return widest
+    dtypes = {
+        leaf.dtype
+        for leaf in jax.tree.leaves(values)
+        if hasattr(leaf, "dtype") and not getattr(leaf, "weak_type", False)
+    }
+    bits = {jnp.finfo(d).bits for d in dtypes if jnp.issubdtype(d, jnp.inexact)}
+    return np.dtype(np.complex64) if bits and max(bits) < 64 else widest
+
+
+class Simulation(NamedTuple):
+    """A checked source, ready to run."""
+
+    circuit: Circuit
+    initial: Any
+    dtype: np.dtype
+    precision: Any
+
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        initial: Any = None,
+        dtype: DTypeLike | None = None,
+        precision: Any = None,
+    ) -> "Simulation":
+        if not isinstance(source, Circuit):
+            if initial is not None:
+                raise ValueError(
+                    "initial is where a circuit starts, but source is already a state."
+                )
+            initial, num_wires = as_state(source, "source")
+            source = Circuit(num_wires)
+        elif initial is not None:
+            initial, _ = as_state(initial, "initial", source.num_wires)
+        dtype = complex_dtype((source, initial), dtype)
+        return cls(source, initial, dtype, HIGHEST if precision is None else precision)
+
+    def program(self, measured: Mapping[int, str] | None = None) -> tuple[Program, list[Any]]:
+        packer = Packer()
+        calls = pack_calls(self.circuit.gates, packer)
+        bases = None if measured is None else tuple(sorted(measured.items()))
+        width, from_zero = self.circuit.num_wires, self.initial is None
+        return Program(width, calls, packer.operands(), from_zero, bases), packer.arrays()
+
+    def run(
+        self, readout: Readout, measured: Mapping[int, str] | None = None, arrays: Any = ()
+    ) -> Any:
+        """`readout` of each final state. It may look only at the wires and bases `measured`."""
+        program, operands = self.program(measured)
+        job = _Job(Evolve(program, self.precision), readout, self.dtype)
+        return simulate(job, operands, self.initial, arrays)
+
+
+@dataclass(frozen=True)
+class _Job:
+    evolve: Evolve
+    readout: Readout
+    dtype: np.dtype
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def simulate(job: _Job, operands: list[Array], initial: Array | None, arrays: Any) -> Any:
+    program, real = job.evolve.program, np.finfo(job.dtype).dtype
+    operands = [
+        as_dtype(array, job.dtype if operand.is_complex else real)
+        for array, operand in zip(operands, program.operands)
+    ]
+
+    def one_sample(start: Array) -> Any:
+        planes = jnp.concatenate([start.real, start.imag])
+        if program.calls or program.from_zero:
+            planes = run_rule(job.evolve, *operands, planes)
+        return job.readout(planes, lower(program).wires, arrays)
+
+    # |0…0⟩ starts as the state of no wires, and gains each wire when a gate first needs it.
+    start = jnp.ones(1, job.dtype) if initial is None else as_dtype(initial, job.dtype)
+    run = one_sample
+    for _ in start.shape[:-1]:
+        run = jax.vmap(run)
+    return run(start)

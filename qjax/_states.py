@@ -1,0 +1,111 @@
+"""States and unitaries from plain numbers."""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Array, Complex
+
+from qjax._circuit.values import as_bits, as_numbers, as_reals, is_traced
+from qjax._circuit.wires import as_width
+from qjax._simulate import complex_dtype
+
+
+def amplitudes(
+    x: ArrayLike | Sequence[ArrayLike], n: int | None = None, *, dtype: DTypeLike | None = None
+) -> Complex[Array, "*batch 2**n"]:
+    """The last axis of `x`, padded with zeros to `n` wires (default: the fewest) and normalised.
+
+    >>> qj.amplitudes([3, 0, 4]).real
+    Array([0.6, 0. , 0.8, 0. ], dtype=float32)
+    """
+    x = as_numbers(x, "x of amplitudes")
+    size = np.shape(x)[-1] if np.ndim(x) else 0
+    if size == 0:
+        raise ValueError(f"x of amplitudes must have shape (..., size), but has {np.shape(x)}.")
+    n = as_width(max(1, (size - 1).bit_length()) if n is None else n, "n of amplitudes")
+    if size > 1 << n:
+        raise ValueError(
+            f"x of amplitudes has {size} entries, but {n} wires hold {1 << n}. "
+            f"Use n={(size - 1).bit_length()} or more."
+        )
+    if not is_traced(x) and not np.asarray(x).any(axis=-1).all():
+        raise ValueError("x of amplitudes is all zero, and cannot be normalised. Add a constant.")
+    return _normalised(x, n, complex_dtype(x, dtype))
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _normalised(x: Array, n: int, dtype: np.dtype) -> Array:
+    x = x.astype(dtype if jnp.iscomplexobj(x) else np.finfo(dtype).dtype)
+    # Scaled first, so that the squares neither overflow nor vanish.
+    largest = jnp.maximum(jnp.abs(x.real), jnp.abs(x.imag)).max(axis=-1, keepdims=True)
+    x = x / lax.stop_gradient(largest)
+    norm = jnp.sqrt((x * x.conj()).real.sum(axis=-1, keepdims=True))
+    padding = [(0, 0)] * (x.ndim - 1) + [(0, (1 << n) - x.shape[-1])]
+    return jnp.pad(x / norm, padding).astype(dtype)
+
+
+def basis_state(
+    bits: ArrayLike | Sequence[ArrayLike] | str, *, dtype: DTypeLike | None = None
+) -> Complex[Array, "*batch 2**n"]:
+    """The state in which wire `i` holds `bits[..., i]`. The bits may be traced.
+
+    >>> qj.basis_state([1, 0]).real
+    Array([0., 0., 1., 0.], dtype=float32)
+    """
+    values = jnp.asarray(as_bits(bits, "bits of basis_state")).astype(jnp.int32)
+    n = as_width(values.shape[-1], "The number of bits of basis_state")
+    places = np.int32(1) << np.arange(n, dtype=np.int32)[::-1]
+    index = (values * np.broadcast_to(places, values.shape)).sum(axis=-1)
+    return jax.nn.one_hot(index, 1 << n, dtype=complex_dtype((), dtype))
+
+
+def unitary_from(params: ArrayLike) -> Complex[Array, "*batch d d"]:
+    """Unitary matrices from real ones: `exp(i S + A)` of their symmetric and antisymmetric parts.
+
+    The map is smooth, reaches all of U(d), and takes zero to the identity.
+
+    >>> u = qj.unitary_from(jnp.arange(4.0).reshape(2, 2))
+    >>> bool(jnp.allclose(u @ u.conj().T, jnp.eye(2), atol=1e-6))
+    True
+    """
+    params = as_reals(params, "params of unitary_from")
+    shape = np.shape(params)
+    if len(shape) < 2 or shape[-1] != shape[-2]:
+        raise ValueError(f"params of unitary_from must have shape (..., d, d), but has {shape}.")
+    return _exponential(params, complex_dtype(params))
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _exponential(params: Array, dtype: np.dtype) -> Array:
+    """Scaling and squaring. Each squaring doubles the distance from unitary, so two Newton steps
+    take that back to rounding; the adjoint method undoes a gate by its dagger and relies on it."""
+    params = params.astype(dtype)
+    generator = (1j * (params + params.mT) + (params - params.mT)) / 2
+    matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+    identity = jnp.broadcast_to(jnp.eye(params.shape[-1], dtype=dtype), params.shape)
+
+    norm = jnp.abs(lax.stop_gradient(generator)).sum(axis=-1, keepdims=True).max(-2, keepdims=True)
+    halvings = jnp.ceil(jnp.log2(jnp.maximum(norm, 1)))
+    scaled = generator / 2**halvings
+
+    def add_term(total: Array, power: Array) -> tuple[Array, None]:
+        return identity + matmul(scaled, total) / power, None
+
+    def square(matrix: Array, done: Array) -> tuple[Array, None]:
+        return jnp.where(done < halvings, matmul(matrix, matrix), matrix), None
+
+    terms = 11 if dtype == np.complex64 else 18
+    powers = np.arange(terms - 1, 0, -1).astype(dtype)
+    matrix, _ = lax.scan(add_term, identity + scaled / terms, powers)
+    matrix, _ = lax.scan(square, matrix, np.arange(_MAX_HALVINGS))
+    for _ in range(2):
+        matrix = matmul(matrix, 1.5 * identity - 0.5 * matmul(matrix.conj().mT, matrix))
+    return matrix
+
+
+_MAX_HALVINGS = 16  # larger parameters give another unitary than the exponential
