@@ -120,7 +120,7 @@ def _apply_array(array: Array, axes: list[int], planes: Array) -> Array:
         return (tensor * jnp.expand_dims(values, others)).ravel()
     axes, size = [0, *axes], len(axes) + 1
     matrix = as_dtype(real_matrix(array), planes.dtype).reshape((2,) * 2 * size)
-    product = jnp.tensordot(matrix, tensor, (range(size, 2 * size), axes), precision=HIGHEST)
+    product = jnp.tensordot(matrix, tensor, (list(range(size, 2 * size)), axes), precision=HIGHEST)
     return jnp.moveaxis(product, range(size), axes).ravel()
 
 

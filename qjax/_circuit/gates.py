@@ -212,8 +212,8 @@ def _array_gate(gate_type: GateType, array: Any, ndim: int, wires: LayerLike, wh
 def Diagonal(phases: ArrayLike | list[Any], wires: LayerLike) -> Gate:
     """Multiplies by `exp(i phases)`: `phases` is real, of shape `(2**len(wires),)`.
 
-    >>> qj.state(qj.Circuit(1, [qj.X(0), qj.Diagonal([0.0, np.pi / 2], [0])])).round(3)
-    Array([0.+0.j, 0.+1.j], dtype=complex64)
+    >>> qj.state(qj.Circuit(1, [qj.X(0), qj.Diagonal([0.0, np.pi / 2], [0])])).imag
+    Array([0., 1.], dtype=float32)
     """
     what = "The phases of Diagonal (angles, not matrix entries)"
     return _array_gate(_DIAGONAL, as_reals(phases, what), 1, wires, "The phases")

@@ -55,7 +55,10 @@ def multiply_words(left: Word, right: Word) -> list[tuple[float, Word]]:
 
 
 class Masks(NamedTuple):
-    """A word as `(Wψ)[i] = (-i)**ys · (-1)**popcount(i & signs) · [i & tested == value] · ψ[i ^ flip]`."""
+    """A word W, as the bits that it reads and flips:
+
+    `(Wψ)[i] = (-1j)**ys · (-1)**popcount(i & signs) · [i & tested == value] · ψ[i ^ flip]`
+    """
 
     flip: int
     signs: int

@@ -36,7 +36,7 @@ def _leading(first: Sequence[int], order: Wires) -> Wires:
 
 
 class Layout:
-    """Places `groups`. Those in `uniform` all get one shape, so that one compiled step runs them."""
+    """Places `groups`. Those in `uniform` all get one shape, so one compiled step runs them."""
 
     def __init__(self, groups: Sequence[Group], batch: int, uniform: dict[int, int]) -> None:
         """`uniform` maps the index of a group to the width that its window is padded to."""

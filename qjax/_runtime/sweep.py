@@ -13,7 +13,8 @@ from jax import Array, lax
 from qjax._compiler.steps import SHARED_ANGLES, Block, Inputs, Lookup, Loop, Part, Pool, Stage
 from qjax._runtime.arithmetic import Setting, take_rows
 from qjax._runtime.matrices import window_matrix
-from qjax._runtime.steps import Operand, is_reversible, step_backward, step_forward
+from qjax._runtime.rules import Operand
+from qjax._runtime.steps import is_reversible, step_backward, step_forward
 
 Pools = dict[Pool, Array]
 Passes = dict[int, Array]  # the pass that each enclosing loop is on, by its height

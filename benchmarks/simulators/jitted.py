@@ -1,0 +1,22 @@
+"""What the simulators that run under `jax.jit` share."""
+
+import jax
+import jax.numpy as jnp
+
+SHOTS = 1000
+
+
+def jitted_call(workload, task, one_sample):
+    """The call to time, from `one_sample(weights, x)`, which gives the task's result."""
+
+    def batched(weights, data):
+        if workload.batch == 1 or task == "unitary":
+            return one_sample(weights, data[0])[None]
+        return jax.vmap(one_sample, (None, 0))(weights, data)
+
+    def loss(weights, data):
+        return batched(weights, data).mean()
+
+    function = jax.jit({"gradient": jax.value_and_grad(loss), "expval": loss}.get(task, batched))
+    arguments = [jnp.asarray(array) for array in workload.inputs()]
+    return lambda: jax.block_until_ready(function(*arguments))

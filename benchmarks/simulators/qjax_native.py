@@ -1,0 +1,57 @@
+"""qjax, written as its README teaches: layer calls, in a Python loop or under `repeat`."""
+
+import functools
+
+import jax
+import numpy as np
+
+import qjax as qj
+from benchmarks.simulators.jitted import SHOTS, jitted_call
+
+
+def _layers(block, x, row):
+    gates, start = [], 0
+    for layer in block:
+        angles = []
+        for _ in range(layer.num_angles):
+            if layer.angles == "data":
+                angles.append(x)
+            else:
+                angles.append(
+                    row[start] if layer.stride == 1 else row[start : start + layer.stride]
+                )
+            start += layer.stride
+        gates.append(
+            getattr(qj, layer.name)(*angles, *[layer.word] * bool(layer.word), layer.wires)
+        )
+    return gates
+
+
+def circuit(workload, weights, x, use_repeat=False):
+    if use_repeat:
+        blocks = qj.repeat(functools.partial(_layers, workload.blocks[0], x), weights)
+    else:
+        blocks = [_layers(block, x, weights[index]) for index, block in enumerate(workload.blocks)]
+    return qj.Circuit(workload.wires, [_layers(workload.prefix, x, None), blocks])
+
+
+def prepare(workload, task, use_repeat=False):
+    if use_repeat and not workload.is_periodic:
+        raise NotImplementedError("its layers differ")
+
+    def one_sample(weights, x):
+        source = circuit(workload, weights, x, use_repeat)
+        initial = x if workload.amplitude_inputs else None
+        if task == "unitary":
+            return qj.unitary(source)
+        if task == "sample":
+            return qj.sample(jax.random.key(0), source, SHOTS, initial=initial)
+        if task in ("state", "probs"):
+            return getattr(qj, task)(source, initial=initial)
+        if workload.as_vector:
+            each = [qj.PauliSum([(1.0, *term[1:])]) for term in workload.terms]
+            coefficients = np.array([term[0] for term in workload.terms], np.float32)
+            return qj.expval(source, each, initial=initial) @ coefficients
+        return qj.expval(source, qj.PauliSum(workload.terms), initial=initial)
+
+    return jitted_call(workload, task, one_sample)
