@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+SHOTS = 1000
 ANGLES = {"Rot": 3, **dict.fromkeys(["H", "X", "CNOT", "CZ", "SWAP", "Toffoli"], 0)}
 
 

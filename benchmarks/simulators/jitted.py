@@ -3,8 +3,6 @@
 import jax
 import jax.numpy as jnp
 
-SHOTS = 1000
-
 
 def jitted_call(workload, task, one_sample):
     """The call to time, from `one_sample(weights, x)`, which gives the task's result."""

@@ -6,7 +6,8 @@ import jax
 import numpy as np
 
 import qjax as qj
-from benchmarks.simulators.jitted import SHOTS, jitted_call
+from benchmarks.simulators.jitted import jitted_call
+from benchmarks.workloads import SHOTS
 
 
 def _layers(block, x, row):

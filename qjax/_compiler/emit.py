@@ -60,7 +60,6 @@ class _Emitter:
     def __init__(self, program: Program, facts: Facts, costs: Costs) -> None:
         self._facts, self._costs = facts, costs
         self._real = np.dtype(f"f{costs.real_bytes}")
-        self._complex = np.dtype(f"c{2 * costs.real_bytes}")
         loops = (call for call in program.calls if isinstance(call, RepeatedCalls))
         self._height = max((loop.height for loop in loops), default=0)
         sizes, homes = {SHARED_ANGLES: 1}, []
@@ -95,7 +94,7 @@ class _Emitter:
     def _block(self, stretch: Stretch) -> Block:
         tables, window_reads = None, []
         if stretch.windows:
-            tables, window_reads = window_tables(stretch.windows, self._complex)
+            tables, window_reads = window_tables(stretch.windows, self._real)
         reads: Reads = {}
         for each in window_reads:
             for pool, refs in each.items():
@@ -140,7 +139,7 @@ class _Emitter:
         tables, window_reads = None, [{}] * (count + idle)
         if stretch.windows:
             steps = [step if step.span else None for step in stretch.steps] + [None] * idle
-            tables, window_reads = window_tables(steps, self._complex)
+            tables, window_reads = window_tables(steps, self._real)
             tables = jax.tree.map(lambda table: table[:, None], tables)
         own_reads += [{}] * idle
         reads, spans = {}, []

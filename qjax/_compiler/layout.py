@@ -25,6 +25,11 @@ class Placed(NamedTuple):
     moves: bool
     span: range = range(0)  # the positions in `order` that a window contracts
 
+    @property
+    def window_wires(self) -> Wires:
+        """In the order of the columns of a window's matrix."""
+        return self.order[self.span.start + 1 : self.span.stop] + self.group.fresh
+
 
 def canonical(wires: Sequence[int]) -> Wires:
     return (PLANE, *sorted(set(wires) - {PLANE}))
@@ -96,7 +101,7 @@ class Layout:
         """Whether a window runs well in place, as a stack of matmuls that are not too thin."""
         width = len(window.wires) + 1
         columns = self._batch << max(0, size - before - width)
-        return before == 0 or columns == 1 or columns >= 1 << width
+        return before == 0 or columns == 1 or columns >= 4 << width
 
     def _place_window(self, index: int, source: Wires) -> Placed:
         group = self._groups[index]

@@ -46,6 +46,11 @@ def own_kind(action: Action) -> str:
     return "permutation" if isinstance(action, Constant) and action.flips else "register"
 
 
+def is_block(op: Op) -> bool:
+    """Whether a window gives it a block of its own, and not a place in a run."""
+    return len(op.wires) > 1 or isinstance(op.action, ArrayAction)
+
+
 def make_nodes(ops: Iterable[Op], strategy: Strategy, facts: Facts) -> list[Node]:
     nodes: list[Node] = []
     open_runs: dict[int, Node] = {}

@@ -135,8 +135,10 @@ class _WindowSearch:
             (index for index in frontier.ready if nodes[index].kind == "window"),
             key=lambda index: ((nodes[index].mask & ~held).bit_count(), index),
         )
-        grown = (t for seed in seeds[: self._breadth] for t in self._grow(seed, seeds))
+        grown = [t for seed in seeds[: self._breadth] for t in self._grow(seed, seeds)]
         best = max(grown, key=lambda trial: self._gain(trial) / self._cost(trial, held))
+        if all(len(nodes[index].wires) == 1 for trial in grown for index in trial.taken):
+            best = max(grown, key=self._gain)  # holding new wires back would gain nothing
         for index in best.taken:
             frontier.finish(index)
         return [nodes[index] for index in best.taken]

@@ -106,12 +106,11 @@ Step = Grow | Gather | Window | Turn | Register
 class WindowTables(NamedTuple):
     """How to build a window's matrix from its angles; see `windows`."""
 
-    runs: Table  # (runs, length, 3, 2, 2)
-    gates: Table  # (blocks, 3, size, size)
-    frequencies: Table  # of each rotation of the runs, then of each block
+    runs: Table  # (blocks, wires, length, 3, 2, 2)
+    gates: Table  # (blocks, parts, size, size), as real matrices
+    frequencies: Table  # (blocks, wires * length + 1): of each rotation of a run, then of the gate
     operators: dict[Pool, Table]  # (blocks,): 1 for the matrix read, -1 for its dagger, or 0
-    block_rows: Table  # (blocks, rows): the row order that each block acts in
-    last_rows: Table
+    orders: Table  # (blocks + 1, rows): the order of rows that each block acts in, then the last
 
 
 class Share(NamedTuple):

@@ -30,8 +30,8 @@ class Stretch(NamedTuple):
     @property
     def widest(self) -> tuple[int, int]:
         """The wires and blocks that all its windows are padded to while they are built."""
-        widths = (len(step.span) - 1 + len(step.group.fresh) for step in self.windows)
-        return max(widths, default=0), max((s.group.blocks for s in self.windows), default=0)
+        width = max((len(step.window_wires) for step in self.windows), default=0)
+        return width, max((step.group.blocks for step in self.windows), default=0)
 
     def table_bytes(self, costs: Costs) -> int:
         """Of one step if it is tabled, and otherwise of all."""

@@ -1,21 +1,20 @@
 """The tables from which the runtime builds each window's matrix.
 
-A window is a Kronecker product of one-wire runs, followed by blocks. A block is one gate on a few
-wires, followed by a run on each. A run is a product of rotations `A + B cos(t) + C sin(t)`, with
+A window is a product of blocks. A block is at most one gate on a few wires, followed by the
+Kronecker product of a run on each. A run is a product of rotations `A + B cos(t) + C sin(t)`, with
 any fixed gates between them multiplied into A, B and C here, in double precision.
 """
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from qjax._circuit.actions import ArrayAction, Constant, Rotation
-from qjax._circuit.wires import Wires
 from qjax._compiler.layout import PLANE, Placed
-from qjax._compiler.nodes import RUN_LENGTH
+from qjax._compiler.nodes import RUN_LENGTH, is_block
 from qjax._compiler.operations import Op
 from qjax._compiler.program import Ref
 from qjax._compiler.steps import SHARED_ANGLES, Pool, WindowTables
@@ -35,48 +34,39 @@ _Run = list[_Factor]
 @dataclass
 class _Block:
     op: Op | None
-    wires: Wires
-    runs: list[_Run]
-
-
-@dataclass
-class _Recipe:
-    wires: Wires = ()  # in the order of the matrix's columns
-    output: Wires = ()  # with the PLANE, in the order of its rows
-    runs: list[_Run] = field(default_factory=list)
-    blocks: list[_Block] = field(default_factory=list)
+    runs: dict[int, _Run]  # by wire, the gate's own first
 
 
 def _factor(op: Op) -> _Factor:
-    assert isinstance(op.action, Rotation | Constant)
-    turns = isinstance(op.action, Rotation) and op.ref is not None
-    return _Factor(op.action.parts, op.action.frequency if turns else 0.0, op.ref)  # type: ignore
+    assert not isinstance(op.action, ArrayAction)
+    if isinstance(op.action, Rotation) and op.ref is not None:
+        return _Factor(op.action.parts, op.action.frequency, op.ref)
+    return _Factor(op.action.parts, 0.0, None)
 
 
-def _recipe(step: Placed) -> _Recipe:
-    wires = step.order[step.span.start + 1 : step.span.stop] + step.group.fresh
-    output = step.result[step.span.start :][: len(wires) + 1]
-    recipe = _Recipe(wires, output, [[] for _ in wires])
-    latest = dict(zip(wires, recipe.runs))
-
-    def open_block(op: Op | None, on: Wires) -> None:
-        recipe.blocks.append(_Block(op, on, [[] for _ in on]))
-        latest.update(zip(on, recipe.blocks[-1].runs))
-
-    for op in step.group.ops:
-        if len(op.wires) > 1 or isinstance(op.action, ArrayAction):
-            open_block(op, op.wires)
+def _blocks(ops: Sequence[Op], reach: int) -> list[_Block]:
+    """`ops` as blocks of at most `reach` wires."""
+    blocks: list[_Block] = []
+    latest: dict[int, int] = {}  # the last block on each wire
+    for op in ops:
+        if is_block(op):
+            latest |= dict.fromkeys(op.wires, len(blocks))
+            blocks.append(_Block(op, {wire: [] for wire in op.wires}))
             continue
-        run, new = latest[op.wires[0]], _factor(op)
+        (wire,), new = op.wires, _factor(op)
+        run = blocks[latest[wire]].runs[wire] if wire in latest else None
         if run and new.ref is None:
             run[-1] = run[-1]._replace(parts=new.parts[0] @ run[-1].parts)
         elif run and run[-1].ref is None:
             run[-1] = new._replace(parts=new.parts @ run[-1].parts[0])
+        elif run is not None and len(run) < RUN_LENGTH:
+            run.append(new)
         else:
-            if len(run) == RUN_LENGTH:
-                open_block(None, op.wires)
-            latest[op.wires[0]].append(new)
-    return recipe
+            later = range(latest.get(wire, -1) + 1, len(blocks))
+            latest[wire] = next((i for i in later if len(blocks[i].runs) < reach), len(blocks))
+            blocks += [_Block(None, {})] * (latest[wire] == len(blocks))
+            blocks[latest[wire]].runs[wire] = [new]
+    return blocks
 
 
 def _balance_hadamards(runs: np.ndarray) -> None:
@@ -100,63 +90,68 @@ def _reorder(source: Sequence[int], target: Sequence[int]) -> np.ndarray:
     return _row_order(tuple(map(source.index, target)))
 
 
+def _real(matrices: np.ndarray) -> np.ndarray:
+    return np.block([[matrices.real, -matrices.imag], [matrices.imag, matrices.real]])
+
+
 @functools.lru_cache(maxsize=1 << 10)
-def _widened(action: Rotation | Constant, size: int) -> np.ndarray:
-    return np.kron(action.parts, np.eye(size // action.parts.shape[-1]))
+def _gate_parts(action: Rotation | Constant, size: int) -> np.ndarray:
+    return _real(np.kron(action.parts, np.eye(size // action.parts.shape[-1])))
+
+
+def _matrix_pool(op: Op) -> Pool:
+    return Pool((1 << len(op.wires),) * 2, True, False)
 
 
 def window_tables(
     steps: Sequence[Placed | None], dtype: np.dtype
 ) -> tuple[WindowTables, list[Reads]]:
     """Stacked tables for `steps`, and what each reads. None stands for an identity."""
-    recipes = [_recipe(step) if step else _Recipe() for step in steps]
-    blocks = [block for recipe in recipes for block in recipe.blocks]
-    width = max(len(recipe.wires) for recipe in recipes)
-    depth = max(len(recipe.blocks) for recipe in recipes)
-    reach = max((len(block.wires) for block in blocks), default=0)
-    length = max(1, *(len(run) for owner in (*recipes, *blocks) for run in owner.runs))
-    count, size, num_runs = len(recipes), 1 << reach, width + depth * reach
+    width = max(len(step.window_wires) for step in steps if step)
+    gate_ops = [op for step in steps if step for op in step.group.ops if is_block(op)]
+    reach = min(
+        width, max([len(op.wires) for op in gate_ops] + [2 if gate_ops or width < 5 else 3])
+    )
+    recipes = [_blocks(step.group.ops if step else (), reach) for step in steps]
+    count, depth, size = len(recipes), max(map(len, recipes)), 1 << reach
+    length = max(1, *(len(run) for blocks in recipes for b in blocks for run in b.runs.values()))
+    # Parts B and C, and a gate in each block, take room only if something needs them.
+    gate_parts = 0 if not gate_ops else 3 if any(op.ref for op in gate_ops) else 1
 
-    runs = np.zeros((count, num_runs, length, 3, 2, 2), complex)
-    gates = np.zeros((count, depth, 3, size, size), dtype)
-    runs[..., 0, :, :], gates[..., 0, :, :] = np.eye(2), np.eye(size)
-    frequencies = np.zeros((count, num_runs * length + depth), np.finfo(dtype).dtype)
-    pools = {_matrix_pool(b) for b in blocks if b.op and isinstance(b.op.action, ArrayAction)}
+    runs = np.zeros((count, depth, reach, length, 3, 2, 2), complex)
+    gates = np.zeros((count, depth, gate_parts, 2 * size, 2 * size), dtype)
+    runs[..., 0, :, :], gates[:, :, :1] = np.eye(2), np.eye(2 * size)
+    frequencies = np.zeros((count, depth, reach * length + 1), dtype)
+    pools = {_matrix_pool(op) for op in gate_ops if isinstance(op.action, ArrayAction)}
     operators = {pool: np.zeros((count, depth), np.int8) for pool in pools}
-    block_rows = np.tile(np.arange(2 << width, dtype=np.int16), (count, depth, 1))
-    last_rows = np.tile(np.arange(2 << width, dtype=np.int16), (count, 1))
+    orders = np.tile(np.arange(2 << width, dtype=np.uint32), (count, depth + 1, 1))
     all_reads = []
 
-    for index, recipe in enumerate(recipes):
+    for index, (step, blocks) in enumerate(zip(steps, recipes)):
         reads: Reads = {pool: [None] * depth for pool in pools}
-        angles = reads[SHARED_ANGLES] = [None] * frequencies.shape[1]
-        idle = tuple(range(PLANE - width + len(recipe.wires), PLANE))
-        order = (PLANE, *recipe.wires, *idle)
-        numbered = list(enumerate(recipe.runs))
-        for slot, block in enumerate(recipe.blocks):
-            numbered += enumerate(block.runs, width + slot * reach)
-            source, order = order, tuple(dict.fromkeys((PLANE, *block.wires, *order)))
-            block_rows[index, slot] = _reorder(source, order)
-            if block.op is None:
-                continue
-            if isinstance(action := block.op.action, ArrayAction):
-                operators[_matrix_pool(block)][index, slot] = -1 if action.inverse else 1
-                reads[_matrix_pool(block)][slot] = block.op.ref
-            else:
-                gates[index, slot] = _widened(action, size)
-                at = num_runs * length + slot
-                _, frequencies[index, at], angles[at] = _factor(block.op)
-        for number, run in numbered:
-            for position, factor in enumerate(run):
-                at = number * length + position
-                runs[index, number, position], frequencies[index, at], angles[at] = factor
-        if recipe.wires:
-            _balance_hadamards(runs[index])
-            last_rows[index] = _reorder(order, (*idle, *recipe.output))
+        angles = reads[SHARED_ANGLES] = [None] * frequencies[index].size
         all_reads.append(reads)
-    tables = WindowTables(runs.astype(dtype), gates, frequencies, operators, block_rows, last_rows)
-    return tables, all_reads
-
-
-def _matrix_pool(block: _Block) -> Pool:
-    return Pool((1 << len(block.wires),) * 2, True, False)
+        if step is None:
+            continue
+        idle = tuple(range(PLANE - width + len(step.window_wires), PLANE))
+        order = (PLANE, *step.window_wires, *idle)
+        for slot, (op, block_runs) in enumerate((block.op, block.runs) for block in blocks):
+            source, order = order, tuple(dict.fromkeys((PLANE, *block_runs, *order)))
+            orders[index, slot] = _reorder(source, order)
+            first = slot * frequencies.shape[-1]
+            for number, run in enumerate(block_runs.values()):
+                for position, (parts, frequency, ref) in enumerate(run):
+                    at = number * length + position
+                    runs[index, slot, number, position] = parts
+                    frequencies[index, slot, at], angles[first + at] = frequency, ref
+            if op and isinstance(op.action, ArrayAction):
+                operators[_matrix_pool(op)][index, slot] = -1 if op.action.inverse else 1
+                reads[_matrix_pool(op)][slot] = op.ref
+            elif op:
+                gates[index, slot] = _gate_parts(op.action, size)[:gate_parts]
+                _, frequencies[index, slot, -1], angles[first + reach * length] = _factor(op)
+        _balance_hadamards(runs[index].reshape(-1, length, 3, 2, 2))
+        output = step.result[step.span.start :][: len(step.window_wires) + 1]
+        orders[index, -1] = _reorder(order, (*idle, *output))
+    runs = runs.astype(np.result_type(dtype, np.complex64))
+    return WindowTables(runs, gates, frequencies, operators, orders), all_reads

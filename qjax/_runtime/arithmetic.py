@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -16,6 +17,27 @@ class Setting(NamedTuple):
 
     platform: str
     precision: Any = HIGHEST
+    # Matmuls are faster with the batch merged into their columns, which a sharded batch forbids.
+    one_device: bool = False
+
+    def fence(self, arrays: Any) -> Any:
+        """`arrays`, all finished before anything that uses one of them starts.
+
+        Without it XLA fuses one pass into the next pass's gather, which then cannot vectorise,
+        and starts later steps' tables early, which holds them all in memory.
+        """
+        return _empty_loop(arrays) if self.platform == "cpu" else lax.optimization_barrier(arrays)
+
+
+@jax.custom_jvp
+def _empty_loop(arrays: Any) -> Any:
+    """A barrier that lasts: XLA's CPU compiler drops its own before it fuses or schedules."""
+    return lax.while_loop(
+        lambda _: lax.optimization_barrier(False), lax.optimization_barrier, arrays
+    )
+
+
+_empty_loop.defjvp(lambda primals, tangents: (_empty_loop(*primals), *tangents))
 
 
 def as_dtype(array: Array, dtype: Any) -> Array:

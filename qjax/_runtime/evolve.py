@@ -31,8 +31,9 @@ class Evolve:
 
     def forward(self, context: Context, operands: Sequence[Array]) -> list[Array]:
         compiled, pools = self._compile(context, operands)
-        sweep = Sweep(pools, Setting(context.platform, self.precision))
-        return [sweep.forward(compiled.parts, {}, over_batch(operands[-1], context.batch))[0]]
+        sweep = Sweep(pools, Setting(context.platform, self.precision, context.one_device))
+        state, _ = sweep.forward(compiled.parts, {}, over_batch(operands[-1], context.batch))
+        return [sweep.setting.fence(state)]
 
     def backward(
         self,
@@ -43,7 +44,7 @@ class Evolve:
         wanted: Sequence[int],
     ) -> list[Array]:
         compiled, pools = self._compile(context, operands, wanted)
-        setting = Setting(context.platform, self.precision)
+        setting = Setting(context.platform, self.precision, context.one_device)
         sweep = Sweep(pools, setting, not compiled.reversible, frozenset(wanted))
         kept = None
         if not compiled.reversible:

@@ -3,6 +3,7 @@
 import functools
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax, vmap
 
 from qjax._compiler.steps import SHARED_ANGLES, Pool, WindowTables
@@ -11,35 +12,38 @@ from qjax._runtime.arithmetic import HIGHEST, real_matrix, take_rows
 
 def window_matrix(tables: WindowTables, values: dict[Pool, Array]) -> Array:
     """The real matrix of one window; `qjax._compiler.windows` describes its factors."""
-    num_runs, length = tables.runs.shape[:2]
-    depth, _, size, _ = tables.gates.shape
-    reach = size.bit_length() - 1
-    width = num_runs - depth * reach
+    angles = values[SHARED_ANGLES].reshape(tables.frequencies.shape) * tables.frequencies
+    operators = {pool: values[pool] for pool in tables.operators}
+    blocks = vmap(_block_matrix)(tables._replace(orders=None), angles, operators)
 
-    angles = values[SHARED_ANGLES] * tables.frequencies
-    waves = jnp.stack([jnp.cos(angles), jnp.sin(angles)], axis=-1)
-    run_waves, gate_waves = jnp.split(waves, [num_runs * length])
-    factors = _evaluate(tables.runs, run_waves.reshape(num_runs, length, 2))
-    runs = functools.reduce(lambda done, new: _product(new, done), jnp.unstack(factors, axis=1))
-    first, later = jnp.split(runs, [width])
-
-    matrix = _kron(first)
-    rows = jnp.concatenate([matrix.real, matrix.imag])
-    if depth:
-        gates = _evaluate(tables.gates, gate_waves)
-        for pool, uses in tables.operators.items():
-            gates = vmap(_operator_or)(values[pool], uses, gates)
-        blocks = _product(vmap(_kron)(later.reshape(depth, reach, 2, 2)), gates)
-        rows, _ = lax.scan(_apply_block, rows, (vmap(real_matrix)(blocks), tables.block_rows))
-    real, imaginary = jnp.split(rows, 2)
-    full = jnp.concatenate([rows, jnp.concatenate([-imaginary, real])], axis=1)
-    return take_rows(full, tables.last_rows)
+    # The images of the real basis vectors; multiplying by i gives those of the imaginary ones.
+    size = tables.orders.shape[-1] // 2
+    start = jnp.zeros_like(blocks, shape=(2 * size, size)) + np.eye(
+        2 * size, size, dtype=angles.dtype
+    )
+    images, _ = lax.scan(_apply_block, start, (blocks, tables.orders[:-1]))
+    rows = tables.orders[-1][:, None]
+    imaginary_column = np.array([[False, True]])
+    signs = jnp.where(imaginary_column & (rows < size), -1, 1).astype(images.dtype)
+    picked = take_rows(images, jnp.where(imaginary_column, rows ^ size, rows), unique=False)
+    return (picked * signs[..., None]).reshape(2 * size, 2 * size)
 
 
-def _evaluate(parts: Array, waves: Array) -> Array:
-    constant, with_cos, with_sin = (parts[..., index, :, :] for index in range(3))
-    cos, sin = jnp.unstack(waves[..., None, None], axis=-3)
-    return constant + with_cos * cos + with_sin * sin
+def _block_matrix(tables: WindowTables, angles: Array, operators: dict[Pool, Array]) -> Array:
+    reach, length = tables.runs.shape[:2]
+    waves = jnp.stack([jnp.ones_like(angles), jnp.cos(angles), jnp.sin(angles)], axis=-1)
+    weights = waves[:-1].reshape(reach, length, 3, 1, 1)
+    factors = jnp.unstack((tables.runs * weights).sum(axis=2), axis=1)
+    runs = functools.reduce(lambda done, new: _product(new, done), factors)
+    matrix = real_matrix(functools.reduce(_kron, jnp.unstack(runs)))
+    if not len(tables.gates):
+        return matrix
+    gate = (tables.gates * waves[-1, : len(tables.gates), None, None]).sum(axis=0)
+    for pool, use in tables.operators.items():
+        operator = jnp.where(use < 0, operators[pool].conj().T, operators[pool])
+        idle = jnp.eye(len(matrix) // (2 * len(operator)), dtype=operator.dtype)
+        gate = jnp.where(use == 0, gate, real_matrix(_kron(operator, idle)))
+    return jnp.matmul(matrix, gate, precision=HIGHEST)
 
 
 def _product(left: Array, right: Array) -> Array:
@@ -47,19 +51,9 @@ def _product(left: Array, right: Array) -> Array:
     return (left[..., :, :, None] * right[..., None, :, :]).sum(axis=-2)
 
 
-def _kron_pair(left: Array, right: Array) -> Array:
+def _kron(left: Array, right: Array) -> Array:
     size = len(left) * len(right)
     return (left[:, None, :, None] * right[None, :, None, :]).reshape(size, size)
-
-
-def _kron(factors: Array) -> Array:
-    return functools.reduce(lambda right, left: _kron_pair(left, right), jnp.unstack(factors)[::-1])
-
-
-def _operator_or(operator: Array, use: Array, gate: Array) -> Array:
-    operator = jnp.where(use < 0, operator.conj().T, operator)
-    widened = _kron_pair(operator, jnp.eye(len(gate) // len(operator), dtype=gate.dtype))
-    return jnp.where(use == 0, gate, widened)
 
 
 def _apply_block(rows: Array, block: tuple[Array, Array]) -> tuple[Array, None]:

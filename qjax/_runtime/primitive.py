@@ -37,6 +37,7 @@ class Context(NamedTuple):
     batch: tuple[int, ...]  # the trailing axes of the results, and of every per-sample operand
     per_sample: tuple[bool, ...]
     samples: int  # counting too any vmap that is applied around the sweep
+    one_device: bool  # whether nothing is sharded, as far as is known
 
 
 class Rule(Protocol):
@@ -125,13 +126,16 @@ def _replaced(items: Sequence[Any], indices: Sequence[int], values: Sequence[Any
 # Evaluation
 
 
-def _evaluate(*arguments: Array, call: _Call, platform: str) -> list[Array]:
+def _evaluate(
+    *arguments: Array, call: _Call, platform: str, one_device: bool = False
+) -> list[Array]:
     """What the primitive means, in ordinary JAX operations."""
     avals = [jax.typeof(argument) for argument in arguments]
     mapped = [any(axis[i] for axis in call.inner + call.outer) for i in range(call.num_operands)]
     outer, inner = _axes(call, avals)
     batch = tuple(size for size, _ in inner)
-    context = Context(platform, batch, tuple(mapped), math.prod(size for size, _ in outer + inner))
+    samples = math.prod(size for size, _ in outer + inner)
+    context = Context(platform, batch, tuple(mapped), samples, one_device)
 
     function = functools.partial(_evaluate_stage, call, context)
     for axis in reversed(call.outer):
@@ -179,7 +183,8 @@ _sweep_p.def_impl(
 
 def _lower(context: Any, *arguments: Any, call: _Call) -> Any:
     platform = context.module_context.platforms[0]
-    function = functools.partial(_evaluate, call=call, platform=platform)
+    one_device = getattr(context.module_context.axis_context, "num_devices", None) == 1
+    function = functools.partial(_evaluate, call=call, platform=platform, one_device=one_device)
     return mlir.lower_fun(function, multiple_results=True)(context, *arguments)
 
 

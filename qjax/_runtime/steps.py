@@ -65,17 +65,23 @@ def _window_numbers(step: Window, operand: Operand) -> Array:
     return operand.matrix[: step.rows, :: len(operand.matrix) // step.columns]
 
 
-def _fold(state: Array, before: int, size: int) -> Array:
-    return state.reshape(before, size, len(state) // (before * size), *state.shape[1:])
+def _fold(state: Array, before: int, size: int, setting: Setting) -> Array:
+    """`state` as `(before, size, *columns)`, less a `before` of 1, or else a lone column."""
+    columns = (len(state) // (before * size), *state.shape[1:])
+    if setting.one_device:
+        columns = (math.prod(columns),)
+    if before == 1:
+        return state.reshape(size, *columns)
+    return state.reshape(before, size, *(() if math.prod(columns) == 1 else columns))
 
 
 def _window(step: Window, matrix: Array, state: Array, setting: Setting) -> Array:
     rows, columns = matrix.shape
-    folded = _fold(state, step.before, columns)
+    folded = _fold(state, step.before, columns, setting)
     dot = functools.partial(lax.dot_general, precision=setting.precision)
     if step.before == 1:
-        result = dot(matrix, folded[0], (((1,), (0,)), ((), ())))
-    elif math.prod(folded.shape[2:]) == 1:
+        result = dot(matrix, folded, (((1,), (0,)), ((), ())))
+    elif folded.ndim == 2:
         result = dot(folded, matrix, (((1,), (1,)), ((), ())))
     else:
         stack = jnp.broadcast_to(matrix, (step.before, rows, columns))
@@ -86,18 +92,19 @@ def _window(step: Window, matrix: Array, state: Array, setting: Setting) -> Arra
 def _window_back(
     step: Window, matrix: Array, state: Array, cotangent: Array, setting: Setting
 ) -> Backward:
-    before, carried = (_window(step, matrix.T, x, setting) for x in (state, cotangent))
+    # A transpose folded into the matmul would take it off XLA's fast path.
+    inverse, state, cotangent = setting.fence((matrix.T, state, cotangent))
+    before, carried = (_window(step, inverse, x, setting) for x in (state, cotangent))
 
     def gradient() -> Array:
-        left, right = (
-            _fold(cotangent, step.before, step.rows),
-            _fold(before, step.before, step.columns),
-        )
-        rest = tuple(range(2, left.ndim))
+        left = _fold(cotangent, step.before, step.rows, setting)
+        right = _fold(before, step.before, step.columns, setting)
         dot = functools.partial(lax.dot_general, left, right, precision=setting.precision)
-        if step.before == 1 or math.prod(left.shape[2:]) == 1:
-            return dot((((0, *rest),) * 2, ((), ())))
-        return dot(((rest, rest), ((0,), (0,)))).sum(axis=0)
+        if step.before == 1 or left.ndim == 2:
+            summed = tuple(range(1, left.ndim)) if step.before == 1 else (0,)
+            return dot(((summed, summed), ((), ())))
+        summed = tuple(range(2, left.ndim))
+        return dot(((summed, summed), ((0,), (0,)))).sum(axis=0)
 
     return Backward(before, carried, gradient)
 
@@ -168,7 +175,7 @@ def is_reversible(step: Step) -> bool:
 
 def step_forward(step: Step, operand: Operand, state: Array, setting: Setting) -> Array:
     rules = _RULES[type(step)]
-    return rules.forward(step, rules.numbers(step, operand), state, setting)
+    return rules.forward(step, *setting.fence((rules.numbers(step, operand), state)), setting)
 
 
 def step_backward(
@@ -177,6 +184,10 @@ def step_backward(
     """The step's input, and the cotangents of that input and of `operand`."""
     rules = _RULES[type(step)]
     numbers, pull = jax.vjp(functools.partial(rules.numbers, step), operand)
+    if not isinstance(step, Window):  # which fences its own
+        numbers, state, cotangent = setting.fence((numbers, state, cotangent))
     state, cotangent, gradient = rules.backward(step, numbers, state, cotangent, setting)
-    found = pull(gradient())[0] if trained else jax.tree.map(jnp.zeros_like, operand)
-    return state, cotangent, found
+    if not trained:
+        return state, cotangent, jax.tree.map(jnp.zeros_like, operand)
+    state, cotangent, found = setting.fence((state, cotangent, gradient()))
+    return state, cotangent, pull(found)[0]

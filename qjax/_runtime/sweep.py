@@ -141,9 +141,7 @@ class Sweep:
                 )
                 if trained:
                     found[index], trained = gradient, False
-                # Keeps the compiler from running ψ ahead of λ, which would hold many states.
-                pair, found[index] = lax.optimization_barrier((tuple(pair), found[index]))
-        return pair, found
+        return tuple(pair), found
 
     # Scans. A chunk of passes has its matrices built together, and then runs one pass at a time.
 
