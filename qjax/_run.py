@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Complex, Float
@@ -111,7 +110,8 @@ class _Marginals:
         real, imaginary = jnp.split(planes, 2)
         squares = (real * real + imaginary * imaginary).reshape((2,) * len(held))
         kept = squares.sum([axis for axis, wire in enumerate(held) if wire not in self.wires])
-        return kept.transpose(np.argsort(np.argsort(self.wires))).ravel()
+        order = [wire for wire in held if wire in self.wires]
+        return kept.transpose([order.index(wire) for wire in self.wires]).ravel()
 
 
 def probs(

@@ -1,13 +1,14 @@
 """Permutations and Pauli words as bit masks and short index tables."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from qjax._circuit.wires import Wires
 from qjax._circuit.words import Masks, word_masks
 from qjax._compiler.layout import PLANE
-from qjax._compiler.steps import IndexMap, Partner, SignedTerms
+from qjax._compiler.steps import IndexMap, SignedTerms
 
 _PART_BITS = 7
 
@@ -17,6 +18,17 @@ Flip = tuple[str, Wires]  # the values of an X gate's controls, and its wires, t
 def shifts(order: Sequence[int]) -> dict[int, int]:
     """The bit of an index that each of `order` stands for."""
     return {wire: bit for bit, wire in enumerate(reversed(order))}
+
+
+def xor_tables(columns: Sequence[int], constant: int = 0) -> tuple[np.ndarray, ...]:
+    """Short tables whose outer XOR, at i, is `constant` XOR the `columns` that i's bits pick."""
+    parts = []
+    for low in range(0, max(1, len(columns)), _PART_BITS):
+        part = [constant if low == 0 else 0]
+        for column in columns[low : low + _PART_BITS]:
+            part += [entry ^ column for entry in part]
+        parts.append(np.array(part, np.uint32))
+    return tuple(reversed(parts))
 
 
 def index_map(flips: Sequence[Flip], source: Wires, target: Wires, padded: bool) -> IndexMap:
@@ -39,30 +51,35 @@ def index_map(flips: Sequence[Flip], source: Wires, target: Wires, padded: bool)
         sum((mask >> bit & 1) << from_source[wire] for wire, mask in parity.items())
         for bit in range(constant + 1)
     ]
-    parts = []
-    for low in range(0, constant, _PART_BITS):
-        part = [columns[constant] if low == 0 else 0]
-        for column in columns[low : min(low + _PART_BITS, constant)]:
-            part += [entry ^ column for entry in part]
-        parts.append(np.array(part, np.uint32))
     rest = [word_masks(zip(wires, values + "X"), from_source) for values, wires in flips[folded:]]
     rows = np.zeros((-(-len(rest) // 16) * 16 if padded else len(rest), 3), np.uint32)
     rows[: len(rest)] = np.reshape([(m.tested, m.value, m.flip) for m in rest], (-1, 3))
-    return IndexMap(tuple(reversed(parts)), rows)
+    return IndexMap(xor_tables(columns[:-1], columns[-1]), rows)
 
 
-def partner(flip: int, times_i: bool, shift: Mapping[int, int], dtype: np.dtype) -> Partner:
-    """`flip` is over the wires alone; the result's is over the index with the PLANE in it."""
-    plane = shift[PLANE]
-    low = flip & ((1 << plane) - 1)
-    spread = ((flip ^ low) << 1) | (times_i << plane) | low
-    return Partner(np.uint32(spread), np.array([-1 if times_i else 1, 1], dtype))
+class RealWord(NamedTuple):
+    """A word on a real state: its masks cover the PLANE, and all that is left is a sign."""
+
+    sign: int
+    masks: Masks
 
 
-def signed_terms(terms: Iterable[tuple[float, Masks]], size: int, dtype: np.dtype) -> SignedTerms:
+def real_word(
+    letters: Iterable[tuple[int, str]], shift: Mapping[int, int], times_i: bool
+) -> RealWord:
+    masks = word_masks(letters, shift)
+    power = (times_i - masks.ys) % 4  # of i
+    if power % 2:  # i takes (re, im) to (-im, re)
+        plane = 1 << shift[PLANE]
+        masks = masks._replace(flip=masks.flip | plane, signs=masks.signs | plane)
+    return RealWord(-1 if power in (1, 2) else 1, masks)
+
+
+def signed_terms(
+    terms: Iterable[tuple[float, RealWord]], size: int, dtype: np.dtype
+) -> SignedTerms:
     """Tables for `size` terms, of which those past `terms` are zero."""
     masks, weights = np.zeros((size, 3), np.uint32), np.zeros(size, dtype)
-    for index, (weight, word) in enumerate(terms):
-        masks[index] = word.signs, word.tested, word.value
-        weights[index] = weight * (-1) ** (word.ys // 2)  # the real factor of (-i)**ys
+    for index, (weight, (sign, word)) in enumerate(terms):
+        masks[index], weights[index] = (word.signs, word.tested, word.value), sign * weight
     return SignedTerms(masks, weights)

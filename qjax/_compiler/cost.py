@@ -73,9 +73,19 @@ class Costs:
     def build(self, width: int, blocks: int) -> float:
         return 4**width * self.machine.build * (2 + blocks) + blocks * self.machine.launch / 2
 
-    def gather(self, wires: int, flips: int = 0) -> float:
+    def gather(self, wires: int, unmoved: int = 0, flips: int = 0) -> float:
+        """`unmoved` low bits keep their place; `flips` are computed for each row."""
+        machine, reals = self.machine, self.reals(wires)
+        scattered = machine.gather * (1 + (reals > 1 << 16) + flips / 8)
+        return 3 * (
+            2 * machine.launch
+            + reals * max(1.5 * machine.stream, scattered / (self.batch << unmoved))
+        )
+
+    def pair(self, wires: int, width: int) -> float:
         machine = self.machine
-        return 3 * (machine.launch + self.reals(wires) * machine.gather * (1 + flips / 8))
+        per_real = 6 * machine.stream + 16 * machine.gather / self.batch
+        return 14 * machine.launch + self.reals(wires + 1 - width) * per_real
 
     def rotation(self, wires: int, terms: int) -> float:
         machine = self.machine
@@ -96,6 +106,7 @@ COMPILE = {
     "permutation": 0.03,
     "diagonal": 0.12,
     "rotation": 0.12,
+    "pair": 0.1,
     "register": 0.08,
     "scan": 0.15,
     "matrices": 0.4,

@@ -9,16 +9,15 @@ import jax
 import numpy as np
 
 from qjax._circuit.actions import Rotation
-from qjax._circuit.words import word_masks
-from qjax._compiler.bit_tables import index_map, partner, shifts, signed_terms
+from qjax._compiler.bit_tables import index_map, real_word, shifts, signed_terms, xor_tables
 from qjax._compiler.cost import Costs
-from qjax._compiler.layout import PLANE, Placed
-from qjax._compiler.nodes import Facts
+from qjax._compiler.layout import PLANE, RUN_BITS, Placed
+from qjax._compiler.nodes import Facts, pair_form
+from qjax._compiler.operations import Op
 from qjax._compiler.planner import choose_stretches
 from qjax._compiler.program import Program, Ref, RepeatedCalls
 from qjax._compiler.schedule import flips_of
 from qjax._compiler.steps import (
-    SAMPLE_ANGLES,
     SHARED_ANGLES,
     Block,
     Gather,
@@ -26,6 +25,7 @@ from qjax._compiler.steps import (
     Inputs,
     Lookup,
     Loop,
+    Pair,
     Part,
     Pool,
     Register,
@@ -177,6 +177,9 @@ class _Emitter:
         elif group.kind in ("diagonal", "rotation"):
             turn, reads = self._turn(placed, padded)
             steps.append(turn)
+        elif group.kind == "pair":
+            pair, reads = self._pair(placed)
+            steps.append(pair)
         elif group.kind == "register":
             ((action, _, ref, _),) = group.ops
             assert not isinstance(action, Rotation)
@@ -187,23 +190,38 @@ class _Emitter:
         return Stage(tuple(steps), frozenset(op.ref.operand for op in group.ops if op.ref)), reads
 
     def _turn(self, placed: Placed, padded: bool) -> tuple[Turn, Reads]:
-        shift = shifts([wire for wire in placed.order if wire != PLANE])
+        shift = shifts(placed.order)
         found: dict[Pool, list[Any]] = {}
         for op in placed.group.ops:
             assert isinstance(op.action, Rotation)
-            pool = SAMPLE_ANGLES if self._facts.is_per_sample(op) else SHARED_ANGLES
             for speed, word in op.action.terms:
-                masks = word_masks(zip(op.wires, word), shift)
-                found.setdefault(pool, []).append((op.ref, (speed / (2 * math.pi), masks)))
+                real = real_word(zip(op.wires, word), shift, times_i=True)
+                found.setdefault(self._pool(op), []).append((op.ref, (speed / (2 * math.pi), real)))
         terms, reads = {}, {}
         for pool, entries in found.items():
             size = padded_size(len(entries)) if padded else len(entries)
             terms[pool] = signed_terms((term for _, term in entries), size, self._real)
             reads[pool] = [ref for ref, _ in entries] + [None] * (size - len(entries))
-        # The generator is i·word, and a word holds a factor -i for each Y.
-        _, (_, masks) = next(iter(found.values()))[0]
-        pairs = partner(masks.flip, masks.ys % 2 == 0, shifts(placed.order), self._real)
-        return Turn(terms, pairs if masks.flip else None, 1 << placed.order.index(PLANE)), reads
+        _, (_, real) = next(iter(found.values()))[0]
+        return Turn(terms, np.uint32(real.masks.flip)), reads
+
+    def _pool(self, op: Op) -> Pool:
+        return self.homes[op.ref.operand][0] if op.ref else SHARED_ANGLES
+
+    def _pair(self, placed: Placed) -> tuple[Pair, Reads]:
+        (op,) = placed.group.ops
+        shift, coupling = shifts(placed.order[:-1]), pair_form(op.action)
+        assert coupling is not None
+        states = [
+            sum(int(bit) << shift[wire] for wire, bit in zip(op.wires, bits))
+            for bits in (coupling.first, coupling.second)
+        ]
+        others = xor_tables([1 << bit for wire, bit in shift.items() if wire not in op.wires])
+        real, imaginary = coupling.entry.real, coupling.entry.imag
+        speeds = [[-real, real]] * 2 if real else [[-imaginary] * 2, [imaginary] * 2]
+        parts = (np.array(states, np.uint32), *others)
+        pair = Pair(parts, np.array(speeds, self._real), bool(real), self._pool(op))
+        return pair, {pair.pool: [op.ref]}
 
 
 def _gather(placed: Placed, padded: bool) -> Gather:
@@ -213,5 +231,9 @@ def _gather(placed: Placed, padded: bool) -> Gather:
         for op in ops
         for values, positions in flips_of(op.action)
     ]
-    there = index_map(flips[::-1], placed.source, placed.order, padded)
-    return Gather(there, index_map(flips, placed.order, placed.source, padded))
+    # Each length of run is one more kernel, and in a table one more case.
+    kept = min(placed.unmoved, 6) if not padded else RUN_BITS * (placed.unmoved >= RUN_BITS)
+    kept *= kept > 1 and not placed.uniform
+    source, order = (wires[: len(wires) - kept] for wires in (placed.source, placed.order))
+    there = index_map(flips[::-1], source, order, padded)
+    return Gather(there, index_map(flips, order, source, padded), 1 << kept)

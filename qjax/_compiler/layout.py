@@ -14,7 +14,9 @@ from qjax._circuit.wires import Wires
 from qjax._compiler.schedule import Group
 
 PLANE = -1
+RUN_BITS = 4  # a gather runs at the speed of a copy if it moves rows of this many bits
 _LOOKAHEAD = 12
+_LARGE = 15  # bits of index past which a scattered gather misses the cache
 
 
 class Placed(NamedTuple):
@@ -24,6 +26,14 @@ class Placed(NamedTuple):
     result: Wires  # the order that it leaves
     moves: bool
     span: range = range(0)  # the positions in `order` that a window contracts
+    uniform: bool = False
+
+    @property
+    def unmoved(self) -> int:
+        """How many of the last wires its gather leaves alone."""
+        touched = self.group.wires if self.group.kind == "permutation" else ()
+        pairs = zip(self.source[:0:-1], self.order[:0:-1])
+        return len(list(itertools.takewhile(lambda p: p[0] == p[1] and p[0] not in touched, pairs)))
 
     @property
     def window_wires(self) -> Wires:
@@ -40,12 +50,17 @@ def _leading(first: Sequence[int], order: Wires) -> Wires:
     return tuple(dict.fromkeys([wire for wire in first if wire in order] + list(order)))
 
 
+def _trailing(last: Sequence[int], order: Wires) -> Wires:
+    return _leading(last[::-1], order[::-1])[::-1]
+
+
 class Layout:
     """Places `groups`. Those in `uniform` all get one shape, so one compiled step runs them."""
 
     def __init__(self, groups: Sequence[Group], batch: int, uniform: dict[int, int]) -> None:
         """`uniform` maps the index of a group to the width that its window is padded to."""
         self._groups, self._batch, self._uniform = groups, batch, uniform
+        self._rank = {wire: position for position, wire in enumerate(groups[-1].wires)}
 
     def place(self, order: Wires) -> list[Placed]:
         placed = []
@@ -59,7 +74,9 @@ class Layout:
                     source if group.kind in ("diagonal", "rotation") else self.wanted(index, source)
                 )
                 moves = order != source or group.kind == "permutation"
-                placed.append(Placed(group, source, order, order, moves))
+                placed.append(
+                    Placed(group, source, order, order, moves, uniform=index in self._uniform)
+                )
             order = placed[-1].result
         return placed
 
@@ -80,11 +97,15 @@ class Layout:
             assert not isinstance(action, Rotation)
             controls = len(action.controls)
             return _leading([*group.wires[:controls], PLANE, *group.wires[controls:]], order)
+        if group.kind == "pair":
+            return _trailing([PLANE], order)
         if group.kind != "window":
             return _leading(group.wires, order)
         first = [PLANE, *(wire for wire in order if wire in group.wires)]
         if index in self._uniform:
             return _leading(first, order)
+        if self._prefers_end(group, order):
+            return _trailing(first, order)
         passed: set[int] = set()
         windows = itertools.takewhile(
             lambda g: g.kind == "window", (g for _, g in self._upcoming(index))
@@ -94,8 +115,17 @@ class Layout:
             size = len({*order, *first, *current.wires, *following.wires})
             if passed & set(following.wires) or not self._is_fast(len(passed), following, size):
                 break
+            if self._prefers_end(following, order):
+                break
             first += [wire for wire in order if wire in following.wires]
         return _leading(first, order)
+
+    def _prefers_end(self, window: Group, order: Wires) -> bool:
+        """Whether most of a window's wires are already last, where moving them would be slow."""
+        if self._batch > 1 or len(order) <= _LARGE:
+            return False
+        last = [wire for wire in order if wire != PLANE][-RUN_BITS:]
+        return 2 * len(set(last) & set(window.wires)) > len(window.wires) - len(window.fresh)
 
     def _is_fast(self, before: int, window: Group, size: int) -> bool:
         """Whether a window runs well in place, as a stack of matmuls that are not too thin."""
@@ -114,17 +144,24 @@ class Layout:
             and self._is_fast(start, group, len(source) + len(group.fresh))
         )
         if not in_place:
-            start, order = 0, self.wanted(index, source)
+            order = self.wanted(index, source)
+            start = order.index(PLANE)
         span = range(start, start + 1 + count)
         before, after = order[:start], order[span.stop :]
         inside = self._output_order(index, before, order[start : span.stop] + group.fresh, after)
         moves = order != source or (index in self._uniform and bool(after))
-        return Placed(group, source, order, before + inside + after, moves, span)
+        return Placed(
+            group, source, order, before + inside + after, moves, span, index in self._uniform
+        )
 
     def _output_order(self, index: int, before: Wires, inside: Wires, after: Wires) -> Wires:
         _, following = next(self._upcoming(index + 1), (0, None))
+        # By default, the order that the wires must end in.
+        inside = (PLANE, *sorted(inside[1:], key=lambda wire: self._rank.get(wire, wire)))
         if following is None or index in self._uniform:
             return inside
+        if following.kind == "pair" and not after:
+            return _trailing([PLANE], inside)
         if following.kind in ("move", "loop"):
             ends = following.wires[len(before) : len(before) + len(inside)]
             return ends if set(ends) == set(inside) else inside

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qjax._circuit.actions import Action, ArrayAction, Constant, Rotation, common_basis
+from qjax._circuit.actions import Action, ArrayAction, Constant, Rotation, common_basis, word_matrix
 from qjax._compiler.frontier import Node
 from qjax._compiler.operations import Op
 
@@ -39,10 +39,36 @@ class Facts(NamedTuple):
         )
 
 
+class Coupling(NamedTuple):
+    """A generator whose only entries are `entry` at (first, second), and its conjugate."""
+
+    first: str
+    second: str
+    entry: complex
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def pair_form(action: Action) -> Coupling | None:
+    """Of a rotation that couples two basis states of three or more wires, and so skips most."""
+    if not isinstance(action, Rotation) or len(action.bases) < 3:
+        return None
+    word = action.terms[0][1]
+    controls = word[: len(word) - len(word.lstrip("01"))]
+    width = len(word) - len(controls)
+    if width > MAX_BLOCK_WIRES:
+        return None
+    generator = np.sum([c * word_matrix(word[len(controls) :]) for c, word in action.terms], axis=0)
+    entries = np.argwhere(np.abs(generator) > 1e-14)
+    if len(entries) != 2 or entries[0, 0] == entries[0, 1]:
+        return None
+    first, second = (f"{controls}{state:0{width}b}" for state in entries[0])
+    return Coupling(first, second, complex(generator[tuple(entries[0])]))
+
+
 def own_kind(action: Action) -> str:
     """The kind of step that runs an action outside a window."""
     if isinstance(action, Rotation):
-        return "diagonal" if action.is_diagonal else "rotation"
+        return "diagonal" if action.is_diagonal else "pair" if pair_form(action) else "rotation"
     return "permutation" if isinstance(action, Constant) and action.flips else "register"
 
 

@@ -28,7 +28,7 @@ Item = Op | OpLoop
 
 class Lowered(NamedTuple):
     items: tuple[Item, ...]
-    wires: Wires  # those that the final state holds, in ascending order
+    wires: Wires  # those that the final state holds, most significant first
 
 
 @functools.lru_cache(maxsize=64)
@@ -38,7 +38,10 @@ def lower(program: Program) -> Lowered:
     if program.measured is not None:
         cone = dict(program.measured)
         items = light_cone(items, cone)
-        wires = sorted(cone) if program.from_zero else wires
+        if program.from_zero:  # wires join at the front, so this is near the order they end up in
+            wires = list(dict.fromkeys([w for op in all_ops(items) for w in op.wires] + [*cone]))[
+                ::-1
+            ]
     return Lowered(items, tuple(wires))
 
 

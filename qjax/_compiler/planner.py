@@ -38,7 +38,7 @@ def choose_stretches(program: Program, facts: Facts, costs: Costs) -> Sequence[S
     def arranged(items: Sequence[Item]) -> tuple[Estimate, list[Stretch]]:
         if program.measured is not None:
             items = light_cone(items, dict(program.measured))
-        groups = _ending_in(canonical(wires), planner.groups(items, start), start)
+        groups = _ending_in((PLANE, *wires), planner.groups(items, start), start)
         stretches = arrange(groups, start, facts, costs)
         return estimate(stretches, costs), stretches
 

@@ -59,7 +59,7 @@ def schedule(
         kind = nodes[first].kind
         if kind == "window":
             taken = search.take(held)
-        elif kind == "register":
+        elif kind in ("register", "pair"):
             frontier.finish(first)
             taken = [nodes[first]]
         else:
@@ -74,7 +74,7 @@ def schedule(
 
 
 def _urgency(node: Node, held: int) -> int:
-    if node.kind in ("rotation", "register"):
+    if node.kind in ("rotation", "pair", "register"):
         return 2 if node.mask & ~held else 0
     return 1 if node.kind == "window" else 3
 

@@ -51,6 +51,7 @@ class Gather:
 
     there: IndexMap
     back: IndexMap
+    run: int = field(metadata=_STATIC)  # this many neighbours stay together, and move as one row
 
 
 @_pytree
@@ -63,13 +64,6 @@ class Window:
     columns: int = field(metadata=_STATIC)
 
 
-class Partner(NamedTuple):
-    """`ψ[i ^ flip]`, times 1 or i, which in real terms is a sign for each plane."""
-
-    flip: Table
-    signs: Table
-
-
 class SignedTerms(NamedTuple):
     """Functions `weight · (-1)**popcount(i & signs) · [i & tested == value]` of a basis index."""
 
@@ -80,14 +74,27 @@ class SignedTerms(NamedTuple):
 @_pytree
 @dataclass(frozen=True)
 class Turn:
-    """`ψ ↦ cos(φ) ψ + sin(φ) partner(ψ)`, where φ sums angles times signed terms, in turns.
+    """`ψ[i] ↦ cos(φ) ψ[i] + sin(φ) ψ[i ^ flip]`; φ(i) sums angles times signed terms, in turns.
 
-    With no partner it is `iψ`, and the step is diagonal.
+    Multiplying by i flips the PLANE, so in real terms a diagonal step has this form too.
     """
 
     terms: dict[Pool, SignedTerms]
-    partner: Partner | None
-    before: int = field(metadata=_STATIC)  # the size of what comes before the PLANE
+    flip: Table
+
+
+@_pytree
+@dataclass(frozen=True)
+class Pair:
+    """Turns the amplitudes of two basis states of a few wires into each other, and reads no others.
+
+    The PLANE comes last. The first of `parts` has the two states; the rest run over other wires.
+    """
+
+    parts: tuple[Table, ...]
+    speeds: Table  # (2, 2): the angle's factor, for each state and plane
+    times_i: bool = field(metadata=_STATIC)
+    pool: Pool = field(metadata=_STATIC)
 
 
 @_pytree
@@ -100,7 +107,7 @@ class Register:
     unitary: bool = field(metadata=_STATIC)
 
 
-Step = Grow | Gather | Window | Turn | Register
+Step = Grow | Gather | Window | Turn | Pair | Register
 
 
 class WindowTables(NamedTuple):

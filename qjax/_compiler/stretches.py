@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from qjax._circuit.wires import Wires
 from qjax._compiler.cost import COMPILE, Costs, Estimate
-from qjax._compiler.layout import PLANE, Layout, Placed
+from qjax._compiler.layout import RUN_BITS, Layout, Placed
 from qjax._compiler.nodes import Facts
 from qjax._compiler.schedule import Group, count_terms, flips_of
 
@@ -98,25 +98,30 @@ def padded_size(count: int) -> int:
 def _case(step: Placed) -> tuple[object, ...]:
     """Steps that agree in this compile to the same code."""
     group = step.group
-    detail = (
-        group.ops[0].action if group.kind == "register" else padded_size(count_terms(group.ops))
-    )
-    if group.kind == "window":
-        detail = step.span
-    return group.kind, step.moves, step.order.index(PLANE), detail
+    detail = padded_size(count_terms(group.ops)) if group.kind in ("diagonal", "rotation") else 0
+    if group.kind in ("window", "pair", "register"):
+        detail = {"window": step.span, "pair": len(group.wires)}.get(
+            group.kind, group.ops[0].action
+        )
+    moves = step.moves and (1, step.unmoved >= RUN_BITS and not step.uniform)
+    return group.kind.replace("diagonal", "rotation"), moves, detail
 
 
 def _run_time(step: Placed, costs: Costs) -> float:
     group, wires = step.group, len(step.result) - 1
-    if group.kind == "permutation":
-        flips = [values for op in group.ops for values, _ in flips_of(op.action)]
-        return costs.gather(wires, len(flips) if max(map(len, flips)) > 1 else 0)
-    time = costs.gather(len(step.order) - 1) if step.moves else 0.0
+    time = 0.0
+    if step.moves:
+        ops = group.ops if group.kind == "permutation" else ()
+        flips = [values for op in ops for values, _ in flips_of(op.action)]
+        computed = len(flips) if any(len(values) > 1 for values in flips) else 0
+        time = costs.gather(len(step.order) - 1, 0 if step.uniform else step.unmoved, computed)
     if group.kind == "window":
         return time + costs.window(len(step.span) - 1 + len(group.fresh) // 2, wires)
-    if group.kind in ("diagonal", "rotation", "register"):
+    if group.kind == "pair":
+        time += costs.pair(wires, len(group.wires))
+    elif group.kind in ("diagonal", "rotation", "register"):
         time += costs.rotation(wires, count_terms(group.ops))
-    return time + (costs.gather(wires) / 2 if group.fresh else 0.0)
+    return time + (costs.gather(wires, wires) / 2 if group.fresh else 0.0)
 
 
 def estimate(stretches: Sequence[Stretch], costs: Costs) -> Estimate:

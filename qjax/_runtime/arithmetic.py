@@ -1,13 +1,15 @@
 """Array operations that steps and measurements share. States have their batch axes last."""
 
+import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from qjax._compiler.steps import IndexMap, Partner, SignedTerms
+from qjax._compiler.steps import SignedTerms
 
 HIGHEST = lax.Precision.HIGHEST
 
@@ -46,12 +48,15 @@ def as_dtype(array: Array, dtype: Any) -> Array:
     return array if array.dtype == dtype else array.astype(dtype)
 
 
-def take_rows(array: Array, rows: Array, unique: bool = True) -> Array:
-    return (
-        jnp.asarray(array)
-        .at[rows]
-        .get(mode="promise_in_bounds", unique_indices=unique, wrap_negative_indices=False)
-    )
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
+
+def take_rows(array: Array, rows: Any, unique: bool = True) -> Array:
+    return jnp.asarray(array).at[rows].get(unique_indices=unique, **_IN_BOUNDS)
+
+
+def put_rows(array: Array, rows: Array, values: Array) -> Array:
+    return array.at[rows].set(values, unique_indices=True, **_IN_BOUNDS)
 
 
 def trailing(array: Array, ndim: int) -> Array:
@@ -69,23 +74,15 @@ def unbatched_like(primal: Array, cotangent: Array) -> Array:
     return cotangent.sum(axis=range(primal.ndim, cotangent.ndim))
 
 
-def permute(index_map: IndexMap, state: Array) -> Array:
-    index = jnp.asarray(index_map.parts[0])
-    for part in index_map.parts[1:]:
-        index = (index[:, None] ^ part[None, :]).ravel()
-    for tested, value, flip in index_map.flips:
-        index = jnp.where(index & tested == value, index ^ flip, index)
-    return take_rows(state, index)
+def outer_xor(parts: Sequence[Array]) -> Array:
+    return functools.reduce(
+        lambda high, low: (high[:, None] ^ low[None]).ravel(), map(jnp.asarray, parts)
+    )
 
 
-def split_planes(state: Array, before: int = 1) -> Array:
-    return state.reshape(before, 2, len(state) // (2 * before), *state.shape[1:])
-
-
-def partner_of(partner: Partner, state: Array, before: int = 1) -> Array:
-    """The partner of each amplitude, in the shape of `split_planes`."""
-    flipped = take_rows(state, lax.iota(jnp.uint32, len(state)) ^ partner.flip)
-    return split_planes(flipped, before) * trailing(partner.signs[None], state.ndim + 2)
+def flipped(state: Array, flip: Array) -> Array:
+    """`state[i ^ flip]`."""
+    return take_rows(state, lax.iota(jnp.uint32, len(state)) ^ flip)
 
 
 def real_matrix(matrix: Array) -> Array:
@@ -116,7 +113,8 @@ def cos_sin(turns: Array) -> tuple[Array, Array]:
 def _sign_tables(terms: SignedTerms, size: int, samples: int) -> tuple[Array, Array]:
     """Two short tables, `(high, terms)` and `(low, terms)`, whose outer product is the terms."""
     # With more samples than terms, one full table is smaller than the states that it meets.
-    low = 1 if samples >= 2 * len(terms.weights) else 1 << (size.bit_length() // 2)
+    count = len(terms.weights)
+    low = 1 if count == 1 or samples >= 2 * count else 1 << (size.bit_length() // 2)
     signs, tested, value = (terms.masks[None, :, column] for column in range(3))
 
     def table(count: int, step: int, weights: Any) -> Array:
@@ -134,13 +132,19 @@ def sum_terms(terms: SignedTerms, values: Array, size: int) -> Array:
     batch = values.shape[1:]
     high, low = _sign_tables(terms, size, math.prod(batch))
     scaled = trailing(low.T, values.ndim + 1) * values[:, None]
+    if len(values) == 1:  # elementwise, so that it fuses into its user
+        return trailing(high[:, 0], values.ndim) * scaled[0]
     return jnp.tensordot(high, scaled, 1, precision=HIGHEST).reshape(size, *batch)
 
 
-def term_totals(terms: SignedTerms, weights: Array) -> Array:
-    """`Σ_i weights[i] · term_t(i)` for each term: the transpose of `sum_terms`."""
-    size, *batch = weights.shape
+def term_totals(terms: SignedTerms, left: Array, right: Array, setting: Setting) -> Array:
+    """`Σ_i left[i] · right[i] · term_t(i)` for each term: the transpose of `sum_terms`."""
+    size, *batch = left.shape
     high, low = _sign_tables(terms, size, math.prod(batch))
-    halves = weights.reshape(len(high), len(low), *batch)
-    partial = jnp.tensordot(high.T, halves, 1, precision=HIGHEST)
+    # XLA's CPU reductions are slow; its matmuls are not.
+    if len(terms.weights) == 1 and not batch:
+        return jnp.matmul(setting.fence(high[:, 0] * right), left, precision=HIGHEST)[None]
+    rows = setting.fence(high.T)
+    products = (left * right).reshape(len(high), len(low), *batch)
+    partial = jnp.tensordot(rows, products, 1, precision=HIGHEST)
     return (partial * trailing(low.T, partial.ndim)).sum(axis=1)

@@ -15,9 +15,9 @@ from qjax._circuit.words import Word
 from qjax._compiler.program import Ref
 from qjax._compiler.words import WordGroups, group_words
 from qjax._runtime.arithmetic import (
+    Setting,
+    flipped,
     over_batch,
-    partner_of,
-    split_planes,
     sum_terms,
     take_rows,
     term_totals,
@@ -52,29 +52,26 @@ class WordSum:
 
         def add(total: Array, groups: Sequence[WordGroups]) -> tuple[Array, None]:
             for group in groups:
-                factor = sum_terms(
-                    group.terms, take_rows(weights, group.words, False), len(state) // 2
-                )
-                total += trailing(factor[None, None], total.ndim) * _paired(group, state)
+                factor = sum_terms(group.terms, take_rows(weights, group.words, False), len(state))
+                total += trailing(factor, total.ndim) * _paired(group, state)
             return total, None
 
-        total = jnp.zeros_like(split_planes(state))
+        total = jnp.zeros_like(state)
         for stack in group_words(self.words, self.wires, state.dtype):
             total, _ = _scan_groups(add, total, stack, state)
-        return total.reshape(state.shape)
+        return total
 
-    def overlaps(self, left: Array, state: Array) -> Array:
+    def overlaps(self, context: Context, left: Array, state: Array) -> Array:
         """`Re⟨left|word|state⟩` for each word."""
 
-        def measure(_: None, groups: Sequence[WordGroups]) -> tuple[None, Array]:
-            products = (split_planes(left) * _paired(group, state) for group in groups)
-            totals = (term_totals(g.terms, p[0, 0] + p[0, 1]) for g, p in zip(groups, products))
-            return None, jnp.concatenate(list(totals))
+        def measure(_: None, group: WordGroups) -> tuple[None, Array]:
+            return None, term_totals(
+                group.terms, left, _paired(group, state), Setting(context.platform)
+            )
 
         values = jnp.zeros_like(state, shape=(len(self.words), *state.shape[1:]))
         for stack in group_words(self.words, self.wires, state.dtype):
-            _, totals = _scan_groups(measure, None, stack, None)
-            found = totals.reshape(stack.words.size, *state.shape[1:])
+            found = lax.scan(measure, None, stack)[1].reshape(stack.words.size, *state.shape[1:])
             values = values.at[stack.words.ravel()].add(found, mode="promise_in_bounds")
         return values
 
@@ -97,14 +94,14 @@ class WordSum:
 
 
 def _paired(group: WordGroups, state: Array) -> Array:
-    return split_planes(state) if group.partner is None else partner_of(group.partner, state)
+    return state if group.flip is None else flipped(state, group.flip)
 
 
-def _scan_groups(body: Callable[..., Any], carry: Any, stack: WordGroups, state: Any) -> Any:
-    """Scans over a stack of groups. Given `state`, each pass takes several, which fuse."""
+def _scan_groups(body: Callable[..., Any], carry: Any, stack: WordGroups, state: Array) -> Any:
+    """Scans over a stack of groups. Each pass takes several, which fuse."""
     count, terms = stack.words.shape
-    # A group of several terms holds a table of half a state.
-    together = 1 if state is None or (terms > 1 and state.size > 1 << 15) else min(count, 4)
+    # A group of several terms holds a table as large as a state.
+    together = 1 if terms > 1 and state.size > 1 << 15 else min(count, 4)
     padding = -count % together
     stack = jax.tree.map(lambda t: np.pad(t, [(0, padding)] + [(0, 0)] * (t.ndim - 1)), stack)
     columns = [jax.tree.map(lambda t, i=i: t[i::together], stack) for i in range(together)]
@@ -138,7 +135,7 @@ class ApplyWords:
             wanted,
             of_state=lambda weights: self.words.apply(weights, cotangent),
             of_weights=lambda: self.words.overlaps(
-                cotangent, over_batch(operands[-1], context.batch)
+                context, cotangent, over_batch(operands[-1], context.batch)
             ),
         )
 
@@ -166,7 +163,7 @@ class Expectations:
         if self._keeps_product:
             product = self.words.apply(weights, state)
             return [(state * product).sum(axis=0, keepdims=True), product]
-        terms = trailing(weights, state.ndim) * self.words.overlaps(state, state)
+        terms = trailing(weights, state.ndim) * self.words.overlaps(context, state, state)
         return [jax.ops.segment_sum(terms, np.array(self.owners, np.int32), self.count)]
 
     def backward(
@@ -187,6 +184,6 @@ class Expectations:
             return 2 * cotangent * product
 
         def of_weights() -> Array:
-            return by_word * self.words.overlaps(state, state)
+            return by_word * self.words.overlaps(context, state, state)
 
         return self.words.cotangents(context, operands, wanted, of_state, of_weights)

@@ -7,19 +7,23 @@ step's own numbers.
 
 import functools
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from qjax._compiler.steps import Gather, Grow, Pool, Register, Step, Turn, Window
+from qjax._compiler.steps import Gather, Grow, IndexMap, Pair, Pool, Register, Step, Turn, Window
 from qjax._runtime.arithmetic import (
+    HIGHEST,
     Setting,
     cos_sin,
-    partner_of,
-    permute,
-    split_planes,
+    flipped,
+    outer_xor,
+    put_rows,
     sum_terms,
+    take_rows,
     term_totals,
     trailing,
     unbatched_like,
@@ -46,14 +50,24 @@ def _grow_back(step: Grow, _: None, state: Array, cotangent: Array, setting: Set
 # Gather
 
 
+def _permute(index_map: IndexMap, run: int, state: Array, setting: Setting) -> Array:
+    index = outer_xor(index_map.parts)
+    for tested, value, flip in index_map.flips:
+        index = jnp.where(index & tested == value, index ^ flip, index)
+    if run == 1:
+        return take_rows(state, index)
+    rows = take_rows(state.reshape(len(index), run, *state.shape[1:]), index)
+    return setting.fence(rows).reshape(state.shape)  # fused, the reshape would undo the rows
+
+
 def _gather(step: Gather, _: None, state: Array, setting: Setting) -> Array:
-    return permute(step.there, state)
+    return _permute(step.there, step.run, state, setting)
 
 
 def _gather_back(
     step: Gather, _: None, state: Array, cotangent: Array, setting: Setting
 ) -> Backward:
-    return Backward(permute(step.back, state), permute(step.back, cotangent))
+    return Backward(*(_permute(step.back, step.run, x, setting) for x in (state, cotangent)))
 
 
 # Window
@@ -116,48 +130,84 @@ def _turn_numbers(step: Turn, operand: Operand) -> dict[Pool, Array]:
     return {pool: operand.values[pool][: len(terms.weights)] for pool, terms in step.terms.items()}
 
 
-def _planes(step: Turn, state: Array) -> tuple[Array, Array, Array, Array]:
-    """The real and imaginary parts of the amplitudes, and those of their partners."""
-    real, imaginary = jnp.split(split_planes(state, step.before), 2, axis=1)
-    if step.partner is None:
-        return real, imaginary, -imaginary, real
-    others = jnp.split(partner_of(step.partner, state, step.before), 2, axis=1)
-    return real, imaginary, others[0], others[1]
-
-
-def _waves(step: Turn, angles: dict[Pool, Array], state: Array) -> tuple[Array, Array]:
-    size = len(state) // 2
-    tables = (sum_terms(step.terms[pool], values, size) for pool, values in angles.items())
-    turns = functools.reduce(jnp.add, (trailing(table, state.ndim) for table in tables))
-    return cos_sin(turns.reshape(step.before, 1, size // step.before, *turns.shape[1:]))
-
-
-def _turned(step: Turn, cos: Array, sin: Array, state: Array) -> Array:
-    real, imaginary, other_real, other_imaginary = _planes(step, state)
-    planes = [cos * real + sin * other_real, cos * imaginary + sin * other_imaginary]
-    return jnp.concatenate(planes, axis=1).reshape(state.shape)
+def _waves(step: Turn, angles: dict[Pool, Array], state: Array, setting: Setting) -> Any:
+    tables = [sum_terms(step.terms[pool], values, len(state)) for pool, values in angles.items()]
+    if all(table.ndim < state.ndim for table in tables):  # then once serves every sample
+        return (trailing(wave, state.ndim) for wave in setting.fence(cos_sin(*tables)))
+    return cos_sin(functools.reduce(jnp.add, (trailing(table, state.ndim) for table in tables)))
 
 
 def _turn(step: Turn, angles: dict[Pool, Array], state: Array, setting: Setting) -> Array:
-    return _turned(step, *_waves(step, angles, state), state)
+    cos, sin = _waves(step, angles, state, setting)
+    return cos * state + sin * flipped(state, step.flip)
 
 
 def _turn_back(
     step: Turn, angles: dict[Pool, Array], state: Array, cotangent: Array, setting: Setting
 ) -> Backward:
-    cos, sin = _waves(step, angles, state)
+    cos, sin = _waves(step, angles, state, setting)
+    partners = flipped(state, step.flip)
 
     def gradient() -> dict[Pool, Array]:
-        # The derivative of the output by its angle is the output's own partner.
-        *_, other_real, other_imaginary = _planes(step, state)
-        real, imaginary, *_ = _planes(step, cotangent)
-        weights = (real * other_real + imaginary * other_imaginary).reshape(
-            len(state) // 2, *state.shape[1:]
-        )
-        totals = {pool: term_totals(terms, weights) for pool, terms in step.terms.items()}
+        # The derivative of the output by φ is the output's own partner.
+        totals = {
+            p: term_totals(terms, cotangent, partners, setting) for p, terms in step.terms.items()
+        }
         return {pool: 2 * math.pi * unbatched_like(angles[pool], totals[pool]) for pool in totals}
 
-    return Backward(_turned(step, cos, -sin, state), _turned(step, cos, -sin, cotangent), gradient)
+    carried = cos * cotangent - sin * flipped(cotangent, step.flip)
+    return Backward(cos * state - sin * partners, carried, gradient)
+
+
+# Pair
+
+
+def _pair_numbers(step: Pair, operand: Operand) -> Array:
+    return operand.values[step.pool][0]
+
+
+def _turn_pairs(step: Pair, angle: Array, states: Sequence[Array], setting: Setting) -> Any:
+    """Each of `states` turned by `angle`, and the amplitudes of each that took part."""
+    index = outer_xor(step.parts).reshape(2, -1)
+    rows = [state.reshape(len(state) // 2, 2, *state.shape[1:]) for state in states]
+    # Fenced, the reads finish first, and the writes can then be in place.
+    index, rows, taken = setting.fence((index, rows, [take_rows(each, index) for each in rows]))
+    angles = _pair_speeds(step, taken[0]) * angle.reshape(
+        (1,) * (taken[0].ndim - angle.ndim) + angle.shape
+    )
+    cos, sin = setting.fence((jnp.cos(angles), jnp.sin(angles)))
+    turned = (cos * pairs + sin * _pair_partners(step, pairs) for pairs in taken)
+    results = [
+        put_rows(each, index, pairs).reshape(states[0].shape) for each, pairs in zip(rows, turned)
+    ]
+    return results, taken
+
+
+def _pair_speeds(step: Pair, pairs: Array) -> Array:
+    return trailing(step.speeds[:, None], pairs.ndim)
+
+
+def _pair_partners(step: Pair, pairs: Array) -> Array:
+    return jnp.flip(pairs, (0, 2) if step.times_i else 0)
+
+
+def _pair(step: Pair, angle: Array, state: Array, setting: Setting) -> Array:
+    return _turn_pairs(step, angle, [state], setting)[0][0]
+
+
+def _pair_back(
+    step: Pair, angle: Array, state: Array, cotangent: Array, setting: Setting
+) -> Backward:
+    undone, (pairs, cotangents) = _turn_pairs(step, -angle, [state, cotangent], setting)
+
+    def gradient() -> Array:
+        slopes = setting.fence(_pair_speeds(step, pairs) * _pair_partners(step, pairs))
+        summed = tuple(range(pairs.ndim - angle.ndim))
+        if angle.ndim:
+            return (cotangents * slopes).sum(summed)
+        return jnp.tensordot(cotangents, slopes, (summed, summed), precision=HIGHEST)
+
+    return Backward(*undone, gradient)
 
 
 _RULES = {
@@ -165,6 +215,7 @@ _RULES = {
     Gather: Rules(_gather, _gather_back),
     Window: Rules(_window, _window_back, _window_numbers),
     Turn: Rules(_turn, _turn_back, _turn_numbers),
+    Pair: Rules(_pair, _pair_back, _pair_numbers),
     Register: REGISTER_RULES,
 }
 

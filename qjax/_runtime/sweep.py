@@ -35,6 +35,19 @@ def _addresses(inputs: Inputs, passes: Passes) -> Pools:
     }
 
 
+@jax.custom_jvp
+def _unstack(matrices: Array) -> list[Array]:
+    """By gathers, which share one kernel; XLA would compile a new one for each slice."""
+    count, size, _ = matrices.shape
+    if count == 1:
+        return [matrices[0]]
+    rows = np.arange(count * size, dtype=np.uint32).reshape(count, size)
+    return [take_rows(matrices.reshape(-1, size), each) for each in rows]
+
+
+_unstack.defjvp(lambda primals, tangents: (_unstack(*primals), list(jnp.unstack(*tangents))))
+
+
 def _prepare(inputs: Inputs, values: Pools) -> list[Operand]:
     """Each stage's numbers, from the `values` that its stretch read."""
     matrices, pieces = [], {}
@@ -47,7 +60,7 @@ def _prepare(inputs: Inputs, values: Pools) -> list[Operand]:
         used = {
             p: pieces[p][0].reshape(count, -1, *p.item) for p in (SHARED_ANGLES, *tables.operators)
         }
-        matrices = jnp.unstack(jax.vmap(window_matrix)(tables, used))
+        matrices = _unstack(jax.vmap(window_matrix)(tables, used))
     return [
         Operand(
             None if share.window is None else matrices[share.window],
