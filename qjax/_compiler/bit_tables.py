@@ -20,6 +20,11 @@ def shifts(order: Sequence[int]) -> dict[int, int]:
     return {wire: bit for bit, wire in enumerate(reversed(order))}
 
 
+def run_length(size: int, batch: int) -> int:
+    """How many neighbours of a state of `size` make a row long enough to vectorise."""
+    return 1 if size < 1 << 9 else 1 << (63 // batch).bit_length()
+
+
 def xor_tables(columns: Sequence[int], constant: int = 0) -> tuple[np.ndarray, ...]:
     """Short tables whose outer XOR, at i, is `constant` XOR the `columns` that i's bits pick."""
     parts = []

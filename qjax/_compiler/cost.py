@@ -16,7 +16,7 @@ class Machine(NamedTuple):
 
 
 _CPU = Machine(
-    launch=0.8e-6, stream=0.10e-9, multiply=0.006e-9, gather=0.30e-9, rotate=0.45e-9, build=4e-9
+    launch=0.45e-6, stream=0.14e-9, multiply=0.006e-9, gather=0.3e-9, rotate=0.45e-9, build=3e-9
 )
 # From an A100's published rates (1.5 TB/s, 19.5 float32 TFLOP/s), not from timings.
 _ACCELERATOR = Machine(
@@ -71,7 +71,8 @@ class Costs:
         return 6 * launch + 4.5 * self.reals(wires) * (stream + multiply * (2 << width))
 
     def build(self, width: int, blocks: int) -> float:
-        return 4**width * self.machine.build * (2 + blocks) + blocks * self.machine.launch / 2
+        entries = 4**width * (1 + (width > 4))  # a wide window's factors overflow the cache
+        return entries * self.machine.build * (2 + blocks) + 2 * blocks * self.machine.launch
 
     def gather(self, wires: int, unmoved: int = 0, flips: int = 0) -> float:
         """`unmoved` low bits keep their place; `flips` are computed for each row."""
@@ -101,11 +102,11 @@ class Costs:
 
 # Seconds of tracing and compiling that each distinct piece adds to a gradient.
 COMPILE = {
-    "window": 0.035,
-    "move": 0.025,
-    "permutation": 0.03,
-    "diagonal": 0.12,
-    "rotation": 0.12,
+    "window": 0.03,
+    "move": 0.015,
+    "permutation": 0.015,
+    "diagonal": 0.1,
+    "rotation": 0.1,
     "pair": 0.1,
     "register": 0.08,
     "scan": 0.15,

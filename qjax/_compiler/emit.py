@@ -9,7 +9,14 @@ import jax
 import numpy as np
 
 from qjax._circuit.actions import Rotation
-from qjax._compiler.bit_tables import index_map, real_word, shifts, signed_terms, xor_tables
+from qjax._compiler.bit_tables import (
+    index_map,
+    real_word,
+    run_length,
+    shifts,
+    signed_terms,
+    xor_tables,
+)
 from qjax._compiler.cost import Costs
 from qjax._compiler.layout import PLANE, RUN_BITS, Placed
 from qjax._compiler.nodes import Facts, pair_form
@@ -203,7 +210,9 @@ class _Emitter:
             terms[pool] = signed_terms((term for _, term in entries), size, self._real)
             reads[pool] = [ref for ref, _ in entries] + [None] * (size - len(entries))
         _, (_, real) = next(iter(found.values()))[0]
-        return Turn(terms, np.uint32(real.masks.flip)), reads
+        run = run_length(1 << len(shift), self._costs.batch)
+        run = 1 if real.masks.flip % run else run
+        return Turn(terms, np.uint32(real.masks.flip // run), run), reads
 
     def _pool(self, op: Op) -> Pool:
         return self.homes[op.ref.operand][0] if op.ref else SHARED_ANGLES

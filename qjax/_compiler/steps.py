@@ -80,7 +80,8 @@ class Turn:
     """
 
     terms: dict[Pool, SignedTerms]
-    flip: Table
+    flip: Table  # of the index of a row
+    run: int = field(metadata=_STATIC)
 
 
 @_pytree

@@ -133,6 +133,8 @@ def estimate(stretches: Sequence[Stretch], costs: Costs) -> Estimate:
         if stretch.tabled:
             distinct = {_case(step): step for step in stretch.steps}.values()
             run += len(stretch.steps) * costs.machine.launch * (10 if len(distinct) > 1 else 4)
+            copies = len(stretch.steps) * (len(distinct) > 1)  # into the carry, out of a branch
+            run += copies * costs.gather(len(stretch.steps[0].result) - 1, RUN_BITS) / 2
         for step in distinct:
             compile_time += COMPILE.get(step.group.kind, 0) + step.moves * COMPILE["move"]
         if stretch.windows:

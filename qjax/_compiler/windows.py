@@ -44,10 +44,14 @@ def _factor(op: Op) -> _Factor:
     return _Factor(op.action.parts, 0.0, None)
 
 
-def _blocks(ops: Sequence[Op], reach: int) -> list[_Block]:
-    """`ops` as blocks of at most `reach` wires."""
+def _blocks(step: Placed, reach: int) -> list[_Block]:
+    """A window's operations as blocks of at most `reach` wires."""
+    ops = step.group.ops
     blocks: list[_Block] = []
     latest: dict[int, int] = {}  # the last block on each wire
+    if len(step.window_wires) <= reach and not is_block(ops[0]):
+        blocks, latest = [_Block(None, {})], dict.fromkeys(step.window_wires, 0)
+        blocks[0].runs.update((wire, []) for wire in step.window_wires)
     for op in ops:
         if is_block(op):
             latest |= dict.fromkeys(op.wires, len(blocks))
@@ -109,10 +113,9 @@ def window_tables(
     """Stacked tables for `steps`, and what each reads. None stands for an identity."""
     width = max(len(step.window_wires) for step in steps if step)
     gate_ops = [op for step in steps if step for op in step.group.ops if is_block(op)]
-    reach = min(
-        width, max([len(op.wires) for op in gate_ops] + [2 if gate_ops or width < 5 else 3])
-    )
-    recipes = [_blocks(step.group.ops if step else (), reach) for step in steps]
+    # With only runs, and short ones, a window is one block: the Kronecker product of them all.
+    reach = min(width, max([2, *(len(op.wires) for op in gate_ops)])) if gate_ops else width
+    recipes = [_blocks(step, reach) if step else [] for step in steps]
     count, depth, size = len(recipes), max(map(len, recipes)), 1 << reach
     length = max(1, *(len(run) for blocks in recipes for b in blocks for run in b.runs.values()))
     # Parts B and C, and a gate in each block, take room only if something needs them.

@@ -80,6 +80,11 @@ def outer_xor(parts: Sequence[Array]) -> Array:
     )
 
 
+def in_rows(state: Array, run: int) -> Array:
+    """Runs of neighbours as rows. A gather of rows vectorises, and one of elements hardly does."""
+    return state if run == 1 else state.reshape(len(state) // run, run, *state.shape[1:])
+
+
 def flipped(state: Array, flip: Array) -> Array:
     """`state[i ^ flip]`."""
     return take_rows(state, lax.iota(jnp.uint32, len(state)) ^ flip)
@@ -110,11 +115,13 @@ def cos_sin(turns: Array) -> tuple[Array, Array]:
     return jnp.where(quadrant < 2, cos, -cos), jnp.where(quadrant < 2, sin, -sin)
 
 
-def _sign_tables(terms: SignedTerms, size: int, samples: int) -> tuple[Array, Array]:
+def _sign_tables(
+    terms: SignedTerms, size: int, samples: int, whole: bool = False
+) -> tuple[Array, Array]:
     """Two short tables, `(high, terms)` and `(low, terms)`, whose outer product is the terms."""
     # With more samples than terms, one full table is smaller than the states that it meets.
-    count = len(terms.weights)
-    low = 1 if count == 1 or samples >= 2 * count else 1 << (size.bit_length() // 2)
+    whole |= samples >= 2 * max(len(terms.weights), 8)
+    low = 1 if whole else 1 << (size.bit_length() // 2)
     signs, tested, value = (terms.masks[None, :, column] for column in range(3))
 
     def table(count: int, step: int, weights: Any) -> Array:
@@ -130,21 +137,17 @@ def _sign_tables(terms: SignedTerms, size: int, samples: int) -> tuple[Array, Ar
 def sum_terms(terms: SignedTerms, values: Array, size: int) -> Array:
     """`Σ_t values[t] · term_t(i)` for each basis index i: `(terms, *batch)` to `(size, *batch)`."""
     batch = values.shape[1:]
-    high, low = _sign_tables(terms, size, math.prod(batch))
+    high, low = _sign_tables(terms, size, math.prod(batch), len(values) == 1)
     scaled = trailing(low.T, values.ndim + 1) * values[:, None]
     if len(values) == 1:  # elementwise, so that it fuses into its user
         return trailing(high[:, 0], values.ndim) * scaled[0]
     return jnp.tensordot(high, scaled, 1, precision=HIGHEST).reshape(size, *batch)
 
 
-def term_totals(terms: SignedTerms, left: Array, right: Array, setting: Setting) -> Array:
-    """`Σ_i left[i] · right[i] · term_t(i)` for each term: the transpose of `sum_terms`."""
-    size, *batch = left.shape
+def term_totals(terms: SignedTerms, weights: Array, setting: Setting) -> Array:
+    """`Σ_i weights[i] · term_t(i)` for each term: the transpose of `sum_terms`."""
+    size, *batch = weights.shape
     high, low = _sign_tables(terms, size, math.prod(batch))
-    # XLA's CPU reductions are slow; its matmuls are not.
-    if len(terms.weights) == 1 and not batch:
-        return jnp.matmul(setting.fence(high[:, 0] * right), left, precision=HIGHEST)[None]
-    rows = setting.fence(high.T)
-    products = (left * right).reshape(len(high), len(low), *batch)
-    partial = jnp.tensordot(rows, products, 1, precision=HIGHEST)
+    halves = weights.reshape(len(high), len(low), *batch)
+    partial = jnp.tensordot(setting.fence(high.T), halves, 1, precision=HIGHEST)
     return (partial * trailing(low.T, partial.ndim)).sum(axis=1)

@@ -13,10 +13,12 @@ from jax import Array, lax
 from qjax._circuit.wires import Wires
 from qjax._circuit.words import Word
 from qjax._compiler.program import Ref
-from qjax._compiler.words import WordGroups, group_words
+from qjax._compiler.steps import SignedTerms
+from qjax._compiler.words import WordPasses, plan_words
 from qjax._runtime.arithmetic import (
     Setting,
     flipped,
+    in_rows,
     over_batch,
     sum_terms,
     take_rows,
@@ -47,30 +49,36 @@ class WordSum:
         rows = np.array([starts[ref.operand] + ref.offset for ref in self.coefficients], np.int32)
         return take_rows(jnp.concatenate(vectors), rows, unique=False)
 
-    def apply(self, weights: Array, state: Array) -> Array:
+    def apply(self, context: Context, weights: Array, state: Array) -> Array:
         """`Σ weights[w] · word_w · state`."""
+        run, stacks = plan_words(self.words, self.wires, max(1, context.samples), state.dtype)
 
-        def add(total: Array, groups: Sequence[WordGroups]) -> tuple[Array, None]:
-            for group in groups:
-                factor = sum_terms(group.terms, take_rows(weights, group.words, False), len(state))
-                total += trailing(factor, total.ndim) * _paired(group, state)
+        def add(total: Array, each: WordPasses) -> tuple[Array, None]:
+            sums = functools.partial(sum_terms, size=len(state))
+            factors = jax.vmap(sums)(each.terms, take_rows(weights, each.words, unique=False))
+            for factor, partners in zip(factors, _partners(context, each, state, run)):
+                total += in_rows(trailing(factor, state.ndim), run) * partners
             return total, None
 
-        total = jnp.zeros_like(state)
-        for stack in group_words(self.words, self.wires, state.dtype):
-            total, _ = _scan_groups(add, total, stack, state)
-        return total
+        total = jnp.zeros_like(in_rows(state, run))
+        for stack in stacks:
+            total, _ = lax.scan(add, total, stack)
+        return total.reshape(state.shape)
 
     def overlaps(self, context: Context, left: Array, state: Array) -> Array:
         """`Re⟨left|word|state⟩` for each word."""
+        run, stacks = plan_words(self.words, self.wires, max(1, context.samples), state.dtype)
+        setting = Setting(context.platform)
 
-        def measure(_: None, group: WordGroups) -> tuple[None, Array]:
-            return None, term_totals(
-                group.terms, left, _paired(group, state), Setting(context.platform)
-            )
+        def measure(_: None, each: WordPasses) -> tuple[None, Array]:
+            rows, totals = in_rows(left, run), []
+            for index, partners in enumerate(_partners(context, each, state, run)):
+                terms = SignedTerms(each.terms.masks[index], each.terms.weights[index])
+                totals.append(term_totals(terms, (rows * partners).reshape(state.shape), setting))
+            return None, jnp.stack(totals)
 
         values = jnp.zeros_like(state, shape=(len(self.words), *state.shape[1:]))
-        for stack in group_words(self.words, self.wires, state.dtype):
+        for stack in stacks:
             found = lax.scan(measure, None, stack)[1].reshape(stack.words.size, *state.shape[1:])
             values = values.at[stack.words.ravel()].add(found, mode="promise_in_bounds")
         return values
@@ -93,19 +101,13 @@ class WordSum:
         return [found[index] for index in wanted]
 
 
-def _paired(group: WordGroups, state: Array) -> Array:
-    return state if group.flip is None else flipped(state, group.flip)
-
-
-def _scan_groups(body: Callable[..., Any], carry: Any, stack: WordGroups, state: Array) -> Any:
-    """Scans over a stack of groups. Each pass takes several, which fuse."""
-    count, terms = stack.words.shape
-    # A group of several terms holds a table as large as a state.
-    together = 1 if terms > 1 and state.size > 1 << 15 else min(count, 4)
-    padding = -count % together
-    stack = jax.tree.map(lambda t: np.pad(t, [(0, padding)] + [(0, 0)] * (t.ndim - 1)), stack)
-    columns = [jax.tree.map(lambda t, i=i: t[i::together], stack) for i in range(together)]
-    return lax.scan(body, carry, columns)
+def _partners(context: Context, each: WordPasses, state: Array, run: int) -> list[Array]:
+    """For each group of a pass, the amplitudes that its words read, in rows."""
+    if each.row_flips is None:
+        return [in_rows(state, run)] * len(each.words)
+    if each.inner_flip is not None:
+        state = Setting(context.platform).fence(flipped(state, each.inner_flip))
+    return [flipped(in_rows(state, run), flip) for flip in each.row_flips]
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,7 @@ class ApplyWords:
 
     def forward(self, context: Context, operands: Sequence[Array]) -> list[Array]:
         weights = self.words.weights(context, operands[:-1])
-        return [self.words.apply(weights, over_batch(operands[-1], context.batch))]
+        return [self.words.apply(context, weights, over_batch(operands[-1], context.batch))]
 
     def backward(
         self,
@@ -133,7 +135,7 @@ class ApplyWords:
             context,
             operands,
             wanted,
-            of_state=lambda weights: self.words.apply(weights, cotangent),
+            of_state=lambda weights: self.words.apply(context, weights, cotangent),
             of_weights=lambda: self.words.overlaps(
                 context, cotangent, over_batch(operands[-1], context.batch)
             ),
@@ -161,7 +163,7 @@ class Expectations:
         weights = self.words.weights(context, operands[:-1])
         state = over_batch(operands[-1], context.batch)
         if self._keeps_product:
-            product = self.words.apply(weights, state)
+            product = self.words.apply(context, weights, state)
             return [(state * product).sum(axis=0, keepdims=True), product]
         terms = trailing(weights, state.ndim) * self.words.overlaps(context, state, state)
         return [jax.ops.segment_sum(terms, np.array(self.owners, np.int32), self.count)]
@@ -179,8 +181,8 @@ class Expectations:
 
         def of_state(weights: Array) -> Array:
             if self.count > 1:
-                return self.words.apply(2 * trailing(weights, state.ndim) * by_word, state)
-            product = outputs[1] if self._keeps_product else self.words.apply(weights, state)
+                return self.words.apply(context, 2 * trailing(weights, state.ndim) * by_word, state)
+            product = outputs[1] if self._keeps_product else self.words.apply(context, weights, state)
             return 2 * cotangent * product
 
         def of_weights() -> Array:

@@ -14,12 +14,24 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from qjax._compiler.steps import Gather, Grow, IndexMap, Pair, Pool, Register, Step, Turn, Window
+from qjax._compiler.steps import (
+    Gather,
+    Grow,
+    IndexMap,
+    Pair,
+    Pool,
+    Register,
+    SignedTerms,
+    Step,
+    Turn,
+    Window,
+)
 from qjax._runtime.arithmetic import (
     HIGHEST,
     Setting,
     cos_sin,
     flipped,
+    in_rows,
     outer_xor,
     put_rows,
     sum_terms,
@@ -56,7 +68,7 @@ def _permute(index_map: IndexMap, run: int, state: Array, setting: Setting) -> A
         index = jnp.where(index & tested == value, index ^ flip, index)
     if run == 1:
         return take_rows(state, index)
-    rows = take_rows(state.reshape(len(index), run, *state.shape[1:]), index)
+    rows = take_rows(in_rows(state, run), index)
     return setting.fence(rows).reshape(state.shape)  # fused, the reshape would undo the rows
 
 
@@ -106,8 +118,7 @@ def _window(step: Window, matrix: Array, state: Array, setting: Setting) -> Arra
 def _window_back(
     step: Window, matrix: Array, state: Array, cotangent: Array, setting: Setting
 ) -> Backward:
-    # A transpose folded into the matmul would take it off XLA's fast path.
-    inverse, state, cotangent = setting.fence((matrix.T, state, cotangent))
+    inverse = setting.fence(matrix.T)  # folded into the matmul, it would leave XLA's fast path
     before, carried = (_window(step, inverse, x, setting) for x in (state, cotangent))
 
     def gradient() -> Array:
@@ -131,32 +142,48 @@ def _turn_numbers(step: Turn, operand: Operand) -> dict[Pool, Array]:
 
 
 def _waves(step: Turn, angles: dict[Pool, Array], state: Array, setting: Setting) -> Any:
-    tables = [sum_terms(step.terms[pool], values, len(state)) for pool, values in angles.items()]
-    if all(table.ndim < state.ndim for table in tables):  # then once serves every sample
-        return (trailing(wave, state.ndim) for wave in setting.fence(cos_sin(*tables)))
-    return cos_sin(functools.reduce(jnp.add, (trailing(table, state.ndim) for table in tables)))
+    """cos φ and sin φ, to broadcast against the state in rows."""
+    if sum(map(len, angles.values())) == 1:  # φ is then one angle, with a sign or zero
+        ((pool, angle),) = angles.items()
+        masks, weight = step.terms[pool]
+        one = jnp.ones_like(weight)
+        signs = trailing(sum_terms(SignedTerms(masks, one), one, len(state)), state.ndim)
+        turns = trailing(trailing(weight, angle.ndim) * angle, state.ndim)
+        cos, sin = setting.fence(cos_sin(turns))
+        waves = jnp.where(signs == 0, 1, cos), signs * sin
+    else:
+        tables = (
+            sum_terms(step.terms[pool], values, len(state)) for pool, values in angles.items()
+        )
+        turns = functools.reduce(jnp.add, (trailing(table, state.ndim) for table in tables))
+        # Shared by the batch, they are worth computing once.
+        waves = setting.fence(cos_sin(turns)) if turns.size < state.size else cos_sin(turns)
+    return (in_rows(wave, step.run) for wave in waves)
+
+
+def _turned(step: Turn, cos: Array, sin: Array, state: Array, setting: Setting) -> Array:
+    rows = in_rows(state, step.run)
+    return setting.fence(cos * rows + sin * flipped(rows, step.flip)).reshape(state.shape)
 
 
 def _turn(step: Turn, angles: dict[Pool, Array], state: Array, setting: Setting) -> Array:
     cos, sin = _waves(step, angles, state, setting)
-    return cos * state + sin * flipped(state, step.flip)
+    return _turned(step, cos, sin, state, setting)
 
 
 def _turn_back(
     step: Turn, angles: dict[Pool, Array], state: Array, cotangent: Array, setting: Setting
 ) -> Backward:
     cos, sin = _waves(step, angles, state, setting)
-    partners = flipped(state, step.flip)
 
     def gradient() -> dict[Pool, Array]:
         # The derivative of the output by φ is the output's own partner.
-        totals = {
-            p: term_totals(terms, cotangent, partners, setting) for p, terms in step.terms.items()
-        }
+        rows = in_rows(cotangent, step.run) * flipped(in_rows(state, step.run), step.flip)
+        products = setting.fence(rows).reshape(state.shape)
+        totals = {pool: term_totals(terms, products, setting) for pool, terms in step.terms.items()}
         return {pool: 2 * math.pi * unbatched_like(angles[pool], totals[pool]) for pool in totals}
 
-    carried = cos * cotangent - sin * flipped(cotangent, step.flip)
-    return Backward(cos * state - sin * partners, carried, gradient)
+    return Backward(*(_turned(step, cos, -sin, x, setting) for x in (state, cotangent)), gradient)
 
 
 # Pair
@@ -224,9 +251,16 @@ def is_reversible(step: Step) -> bool:
     return not isinstance(step, Register) or step.unitary
 
 
+def _in_turn(step: Step, numbers: Any, states: tuple[Array, ...], setting: Setting) -> Any:
+    """Holds a step back until the one before it is done, unless that is a cost with no gain."""
+    is_light = isinstance(step, Window) and states[0].size < 1 << 15
+    return (numbers, states) if is_light else setting.fence((numbers, states))
+
+
 def step_forward(step: Step, operand: Operand, state: Array, setting: Setting) -> Array:
     rules = _RULES[type(step)]
-    return rules.forward(step, *setting.fence((rules.numbers(step, operand), state)), setting)
+    numbers, (state,) = _in_turn(step, rules.numbers(step, operand), (state,), setting)
+    return rules.forward(step, numbers, state, setting)
 
 
 def step_backward(
@@ -235,10 +269,9 @@ def step_backward(
     """The step's input, and the cotangents of that input and of `operand`."""
     rules = _RULES[type(step)]
     numbers, pull = jax.vjp(functools.partial(rules.numbers, step), operand)
-    if not isinstance(step, Window):  # which fences its own
-        numbers, state, cotangent = setting.fence((numbers, state, cotangent))
-    state, cotangent, gradient = rules.backward(step, numbers, state, cotangent, setting)
+    numbers, pair = _in_turn(step, numbers, (state, cotangent), setting)
+    *pair, gradient = rules.backward(step, numbers, *pair, setting)
     if not trained:
-        return state, cotangent, jax.tree.map(jnp.zeros_like, operand)
-    state, cotangent, found = setting.fence((state, cotangent, gradient()))
-    return state, cotangent, pull(found)[0]
+        return pair[0], pair[1], jax.tree.map(jnp.zeros_like, operand)
+    found, pair = _in_turn(step, gradient(), tuple(pair), setting)
+    return pair[0], pair[1], pull(found)[0]

@@ -48,7 +48,7 @@ def _unstack(matrices: Array) -> list[Array]:
 _unstack.defjvp(lambda primals, tangents: (_unstack(*primals), list(jnp.unstack(*tangents))))
 
 
-def _prepare(inputs: Inputs, values: Pools) -> list[Operand]:
+def _prepare(setting: Setting, inputs: Inputs, values: Pools) -> list[Operand]:
     """Each stage's numbers, from the `values` that its stretch read."""
     matrices, pieces = [], {}
     for pool, array in values.items():
@@ -60,7 +60,9 @@ def _prepare(inputs: Inputs, values: Pools) -> list[Operand]:
         used = {
             p: pieces[p][0].reshape(count, -1, *p.item) for p in (SHARED_ANGLES, *tables.operators)
         }
-        matrices = _unstack(jax.vmap(window_matrix)(tables, used))
+        matrices = _unstack(
+            jax.vmap(functools.partial(window_matrix, setting=setting))(tables, used)
+        )
     return [
         Operand(
             None if share.window is None else matrices[share.window],
@@ -85,7 +87,9 @@ class Sweep:
         kept = []
         for part in parts:
             if isinstance(part, Block):
-                operands = _prepare(part.inputs, self._read(_addresses(part.inputs, passes)))
+                operands = _prepare(
+                    self.setting, part.inputs, self._read(_addresses(part.inputs, passes))
+                )
                 state, saved = self._stages_forward(part.stages, operands, state)
             else:
                 chunk = functools.partial(self._chunk_forward, part, passes)
@@ -96,7 +100,7 @@ class Sweep:
     def backward(self, parts: Sequence[Part], passes: Passes, carry: Adjoint, kept: Any) -> Adjoint:
         for part, saved in reversed(list(zip(parts, kept or [None] * len(parts)))):
             if isinstance(part, Block):
-                prepare = functools.partial(_prepare, part.inputs)
+                prepare = functools.partial(_prepare, self.setting, part.inputs)
                 undo = functools.partial(self._stages_backward, part.stages, kept=saved)
                 carry = self._differentiate(_addresses(part.inputs, passes), prepare, undo, carry)
             else:
@@ -161,7 +165,7 @@ class Sweep:
     def _chunk_forward(self, part: Loop | Lookup, passes: Passes, state: Array, chunk: Any) -> Any:
         if isinstance(part, Loop) and part.chunk == 1:
             return self.forward(part.body, passes | {part.height: chunk}, state)
-        addresses, prepare = _chunk_inputs(part, passes, chunk)
+        addresses, prepare = _chunk_inputs(self.setting, part, passes, chunk)
         operands = prepare(self._read(addresses))
         if isinstance(part, Loop):
             stages = _only_block(part).stages
@@ -197,7 +201,9 @@ class Sweep:
             choices = chunk[1:] if isinstance(part, Lookup) else ()
             return lax.scan(run, pair, (operands, kept, *choices), reverse=True)
 
-        return self._differentiate(*_chunk_inputs(part, passes, chunk), undo, carry), None
+        return self._differentiate(
+            *_chunk_inputs(self.setting, part, passes, chunk), undo, carry
+        ), None
 
 
 def _only_block(loop: Loop) -> Block:
@@ -212,13 +218,17 @@ def _chunks(part: Loop | Lookup) -> Any:
     return part.start + part.chunk * lax.iota(np.int32, part.chunks)
 
 
-def _chunk_inputs(part: Loop | Lookup, passes: Passes, chunk: Any) -> tuple[Pools, Any]:
+def _chunk_inputs(
+    setting: Setting, part: Loop | Lookup, passes: Passes, chunk: Any
+) -> tuple[Pools, Any]:
     """What a chunk reads, and the function that makes each pass's operands from that."""
     if isinstance(part, Lookup):
-        return _addresses(chunk[0], passes), functools.partial(jax.vmap(_prepare), chunk[0])
+        return _addresses(chunk[0], passes), functools.partial(
+            jax.vmap(functools.partial(_prepare, setting)), chunk[0]
+        )
     inputs = _only_block(part).inputs
     indices = chunk + lax.iota(np.int32, part.chunk)[:, None]
-    prepare = jax.vmap(functools.partial(_prepare, inputs), axis_size=part.chunk)
+    prepare = jax.vmap(functools.partial(_prepare, setting, inputs), axis_size=part.chunk)
     return _addresses(inputs, passes | {part.height: indices}), prepare
 
 
