@@ -52,7 +52,9 @@ def prepare(workload, task):
         for gate in workload.gates():
             name = _NAMES.get(gate.name, gate.name.lower())
             if hasattr(circuit, name):
-                getattr(circuit, name)(*gate.wires, **dict(zip(["theta"], [angles[i] for i in gate.angles])))
+                getattr(circuit, name)(
+                    *gate.wires, **dict(zip(["theta"], [angles[i] for i in gate.angles]))
+                )
             else:
                 circuit.any(*gate.wires, unitary=gate_matrix(gate, angles))
         if task == "sample":

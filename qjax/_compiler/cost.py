@@ -83,9 +83,9 @@ class Costs:
             + reals * max(1.5 * machine.stream, scattered / (self.batch << unmoved))
         )
 
-    def pair(self, wires: int, width: int) -> float:
+    def pair(self, wires: int, width: int, run: int) -> float:
         machine = self.machine
-        per_real = 6 * machine.stream + 16 * machine.gather / self.batch
+        per_real = 6 * machine.stream + 24 * machine.gather / (run * self.batch)
         return 14 * machine.launch + self.reals(wires + 1 - width) * per_real
 
     def rotation(self, wires: int, terms: int) -> float:
@@ -95,7 +95,7 @@ class Costs:
 
     def score(self, estimate: Estimate) -> float:
         """Lower is better: run time, weighed down by a slow first call or by large tables."""
-        patience = 1 + 0.15 * estimate.compile + (estimate.compile / 3.5) ** 4
+        patience = 1 + 0.15 * estimate.compile + (estimate.compile / 3) ** 4
         crowding = max(1, estimate.table_bytes / (2 * self.table_budget)) ** 4
         return (estimate.run + 10 * self.machine.launch) * patience * crowding
 

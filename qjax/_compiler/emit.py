@@ -219,7 +219,9 @@ class _Emitter:
 
     def _pair(self, placed: Placed) -> tuple[Pair, Reads]:
         (op,) = placed.group.ops
-        shift, coupling = shifts(placed.order[:-1]), pair_form(op.action)
+        in_rows = placed.order[-1] == PLANE
+        shift, coupling = shifts(placed.order[: -1 if in_rows else None]), pair_form(op.action)
+        planes = () if in_rows else xor_tables([1 << shift.pop(PLANE)])
         assert coupling is not None
         states = [
             sum(int(bit) << shift[wire] for wire, bit in zip(op.wires, bits))
@@ -228,8 +230,8 @@ class _Emitter:
         others = xor_tables([1 << bit for wire, bit in shift.items() if wire not in op.wires])
         real, imaginary = coupling.entry.real, coupling.entry.imag
         speeds = [[-real, real]] * 2 if real else [[-imaginary] * 2, [imaginary] * 2]
-        parts = (np.array(states, np.uint32), *others)
-        pair = Pair(parts, np.array(speeds, self._real), bool(real), self._pool(op))
+        parts = (np.array(states, np.uint32), *others, *planes)
+        pair = Pair(parts, np.array(speeds, self._real), 1 + in_rows, bool(real), self._pool(op))
         return pair, {pair.pool: [op.ref]}
 
 

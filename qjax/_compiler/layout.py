@@ -70,9 +70,7 @@ class Layout:
             else:
                 after_plane = order.index(PLANE) + 1
                 source = order[:after_plane] + group.fresh + order[after_plane:]
-                order = (
-                    source if group.kind in ("diagonal", "rotation") else self.wanted(index, source)
-                )
+                order = source if self._takes_any_order(index) else self.wanted(index, source)
                 moves = order != source or group.kind == "permutation"
                 placed.append(
                     Placed(group, source, order, order, moves, uniform=index in self._uniform)
@@ -80,10 +78,18 @@ class Layout:
             order = placed[-1].result
         return placed
 
+    def _takes_any_order(self, index: int) -> bool:
+        if self._groups[index].kind != "pair":
+            return self._groups[index].kind in ("diagonal", "rotation")
+        # Pairs are faster with the PLANE last, which pays for a gather if many follow.
+        kinds = (group.kind for group in self._groups[index : index + _LOOKAHEAD])
+        ahead = list(itertools.takewhile(("pair", "diagonal", "rotation").__contains__, kinds))
+        return self._batch > 2 or ahead.count("pair") < _LOOKAHEAD // 2
+
     def _upcoming(self, start: int) -> Iterator[tuple[int, Group]]:
         """The next groups that care about the order."""
         for index in range(start, min(start + _LOOKAHEAD, len(self._groups))):
-            if self._groups[index].kind not in ("diagonal", "rotation"):
+            if not self._takes_any_order(index):
                 yield index, self._groups[index]
 
     def wanted(self, start: int, order: Wires) -> Wires:

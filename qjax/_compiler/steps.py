@@ -89,11 +89,13 @@ class Turn:
 class Pair:
     """Turns the amplitudes of two basis states of a few wires into each other, and reads no others.
 
-    The PLANE comes last. The first of `parts` has the two states; the rest run over other wires.
+    The first of `parts` has the two states, and the next run over the other wires. The last has
+    the planes, unless they are neighbours and move as a `run` of 2.
     """
 
     parts: tuple[Table, ...]
     speeds: Table  # (2, 2): the angle's factor, for each state and plane
+    run: int = field(metadata=_STATIC)
     times_i: bool = field(metadata=_STATIC)
     pool: Pool = field(metadata=_STATIC)
 

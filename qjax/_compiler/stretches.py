@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from qjax._circuit.wires import Wires
 from qjax._compiler.cost import COMPILE, Costs, Estimate
-from qjax._compiler.layout import RUN_BITS, Layout, Placed
+from qjax._compiler.layout import PLANE, RUN_BITS, Layout, Placed
 from qjax._compiler.nodes import Facts
 from qjax._compiler.schedule import Group, count_terms, flips_of
 
@@ -118,7 +118,7 @@ def _run_time(step: Placed, costs: Costs) -> float:
     if group.kind == "window":
         return time + costs.window(len(step.span) - 1 + len(group.fresh) // 2, wires)
     if group.kind == "pair":
-        time += costs.pair(wires, len(group.wires))
+        time += costs.pair(wires, len(group.wires), 1 + (step.order[-1] == PLANE))
     elif group.kind in ("diagonal", "rotation", "register"):
         time += costs.rotation(wires, count_terms(group.ops))
     return time + (costs.gather(wires, wires) / 2 if group.fresh else 0.0)

@@ -182,7 +182,9 @@ class Expectations:
         def of_state(weights: Array) -> Array:
             if self.count > 1:
                 return self.words.apply(context, 2 * trailing(weights, state.ndim) * by_word, state)
-            product = outputs[1] if self._keeps_product else self.words.apply(context, weights, state)
+            product = (
+                outputs[1] if self._keeps_product else self.words.apply(context, weights, state)
+            )
             return 2 * cotangent * product
 
         def of_weights() -> Array:

@@ -195,8 +195,8 @@ def _pair_numbers(step: Pair, operand: Operand) -> Array:
 
 def _turn_pairs(step: Pair, angle: Array, states: Sequence[Array], setting: Setting) -> Any:
     """Each of `states` turned by `angle`, and the amplitudes of each that took part."""
-    index = outer_xor(step.parts).reshape(2, -1)
-    rows = [state.reshape(len(state) // 2, 2, *state.shape[1:]) for state in states]
+    index = outer_xor(step.parts).reshape((2, -1, 2) if step.run == 1 else (2, -1))
+    rows = [in_rows(state, step.run) for state in states]
     # Fenced, the reads finish first, and the writes can then be in place.
     index, rows, taken = setting.fence((index, rows, [take_rows(each, index) for each in rows]))
     angles = _pair_speeds(step, taken[0]) * angle.reshape(
