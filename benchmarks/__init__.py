@@ -1,1 +1,1 @@
-"""Side-by-side timings. Run `python -m benchmarks --help`."""
+"""Timings. `python -m benchmarks.compare` runs qjax beside other simulators."""

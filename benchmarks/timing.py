@@ -1,12 +1,13 @@
 """Timing a call, and doing so in a process of its own."""
 
-import contextlib
 import multiprocessing
+import os
+import resource
 import statistics
+import sys
+import threading
 import time
 from dataclasses import dataclass
-
-import psutil
 
 
 @dataclass
@@ -34,9 +35,25 @@ def time_calls(prepare, *arguments, duration=1.0):
     return Timing(statistics.median(times), first_call, result=result)
 
 
-def _child(connection, load, arguments):
+def _peak_bytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+
+
+def _child(connection, load, arguments, memory_limit):
+    def watch_memory():
+        while _peak_bytes() < memory_limit:
+            time.sleep(0.1)
+        connection.send(Timing(failure=f"over {memory_limit / 2**30:g} GiB"))
+        os._exit(1)
+
+    threading.Thread(target=watch_memory, daemon=True).start()
     try:
         timing = time_calls(load(), *arguments)
+        timing.peak_bytes = _peak_bytes()
+        if "jax" in sys.modules:  # a JAX array would start JAX, and claim a GPU, in the parent
+            timing.result = sys.modules["jax"].device_get(timing.result)
     except ModuleNotFoundError as error:
         timing = Timing(failure=f"not installed ({error.name})")
     except NotImplementedError as error:
@@ -50,21 +67,15 @@ def time_isolated(load, *arguments, time_limit=180.0, memory_limit=12 * 2**30):
     """`time_calls(load(), *arguments)` in a new process. `load` does the imports, untimed."""
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_child, args=(sender, load, arguments))
+    process = context.Process(target=_child, args=(sender, load, arguments, memory_limit))
     process.start()
     sender.close()
-    watched, deadline, peak = psutil.Process(process.pid), time.monotonic() + time_limit, 0
     try:
-        while not receiver.poll(0.05):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                peak = max(peak, watched.memory_info().rss)
-            if peak > memory_limit:
-                return Timing(failure=f"over {memory_limit / 2**30:g} GiB")
-            if time.monotonic() > deadline:
-                return Timing(failure=f"over {time_limit:g} s")
-        timing = receiver.recv()
-        timing.peak_bytes = peak
-        return timing
+        return (
+            receiver.recv()
+            if receiver.poll(time_limit)
+            else Timing(failure=f"over {time_limit:g} s")
+        )
     except EOFError:
         return Timing(failure="crashed")
     finally:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import pennylane as qml
 from scipy.linalg import expm
@@ -142,3 +143,30 @@ def differences(function, x, step=1e-4):
 def close(actual, expected, tolerance=1e-12):
     assert np.shape(actual) == np.shape(expected)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance)
+
+
+def check_gradient(loss, reference, x):
+    """Checks the value of `loss`, and its gradient along a random direction."""
+    value, gradient = jax.jit(jax.value_and_grad(loss))(x)
+    direction = np.random.default_rng(0).normal(size=np.shape(x))
+    slope = differences(lambda t: reference(x + t * direction), 0.0)
+    close(value, reference(x), 1e-12 * max(1, abs(value)))
+    close(np.vdot(gradient, direction), slope, 1e-8 * max(1, abs(slope)))
+
+
+def dense(terms, n):
+    """The matrix of `(coefficient, word, wires)` terms."""
+    words = (qml.pauli.PauliWord(dict(zip(wires, word))) for _, word, wires in terms)
+    return sum(term[0] * word.to_mat(range(n)) for term, word in zip(terms, words))
+
+
+def random_terms(rng, n, count):
+    widths = rng.integers(0, n + 1, count)
+    return [
+        (
+            rng.normal(),
+            "".join(rng.choice(list("IXYZ"), k)),
+            tuple(map(int, rng.permutation(n)[:k])),
+        )
+        for k in widths
+    ]

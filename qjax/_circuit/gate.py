@@ -138,7 +138,8 @@ class Gate(Measurable):
             value[index] if shape or type(value) is tuple else value
             for value, shape in zip(self.parameters, form.shapes)
         )
-        return Gate(parameters, single._replace(shapes=((),) * len(parameters)))
+        shapes = tuple(shape[1:] for shape in form.shapes)
+        return Gate(parameters, single._replace(shapes=shapes, per_gate=not any(shapes)))
 
     def __iter__(self) -> Iterator["Gate"]:
         return (self[index] for index in range(len(self)))

@@ -12,6 +12,7 @@ from jax import Array, lax
 from qjax._compiler.steps import SignedTerms
 
 HIGHEST = lax.Precision.HIGHEST
+SMALL_STATE = 1 << 15  # reals, below which starting a kernel costs more than running it
 
 
 class Setting(NamedTuple):
@@ -21,6 +22,7 @@ class Setting(NamedTuple):
     precision: Any = HIGHEST
     # Matmuls are faster with the batch merged into their columns, which a sharded batch forbids.
     one_device: bool = False
+    is_final: bool = False  # whether the code is being lowered, and will be transformed no more
 
     def fence(self, arrays: Any) -> Any:
         """`arrays`, all finished before anything that uses one of them starts.

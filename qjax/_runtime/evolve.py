@@ -15,8 +15,9 @@ from qjax._compiler.operations import all_ops, lower
 from qjax._compiler.program import Program
 from qjax._compiler.steps import SHARED_ANGLES
 from qjax._runtime.arithmetic import Setting, over_batch, unbatched_like
+from qjax._runtime.inputs import Pools
 from qjax._runtime.primitive import Context
-from qjax._runtime.sweep import Adjoint, Pools, Sweep
+from qjax._runtime.sweep import Adjoint, Sweep
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Evolve:
 
     def forward(self, context: Context, operands: Sequence[Array]) -> list[Array]:
         compiled, pools = self._compile(context, operands)
-        sweep = Sweep(pools, Setting(context.platform, self.precision, context.one_device))
+        sweep = Sweep(pools, self._setting(context))
         state, _ = sweep.forward(compiled.parts, {}, over_batch(operands[-1], context.batch))
         return [sweep.setting.fence(state)]
 
@@ -44,7 +45,7 @@ class Evolve:
         wanted: Sequence[int],
     ) -> list[Array]:
         compiled, pools = self._compile(context, operands, wanted)
-        setting = Setting(context.platform, self.precision, context.one_device)
+        setting = self._setting(context)
         sweep = Sweep(pools, setting, not compiled.reversible, frozenset(wanted))
         kept = None
         if not compiled.reversible:
@@ -52,13 +53,18 @@ class Evolve:
             _, kept = sweep.forward(compiled.parts, {}, over_batch(operands[-1], context.batch))
         homes = [compiled.homes[index] for index in wanted if index < len(compiled.homes)]
         zeros = {pool: jnp.zeros_like(pools[pool]) for pool, _ in homes}
-        end = sweep.backward(compiled.parts, {}, Adjoint(outputs[0], cotangent, zeros), kept)
+        end = sweep.backward(compiled.parts, {}, Adjoint((outputs[0], cotangent), zeros), kept)
 
         found = []
         for index, (pool, start) in zip(wanted, homes):
             items = end.gradients[pool][start : start + self.program.operands[index].count]
             found.append(items.reshape(operands[index].shape))
-        return found + [unbatched_like(operands[-1], end.cotangent)] * (len(wanted) - len(homes))
+        return found + [unbatched_like(operands[-1], end.states[1])] * (len(wanted) - len(homes))
+
+    def _setting(self, context: Context) -> Setting:
+        return Setting(
+            context.platform, self.precision, context.devices == 1, bool(context.devices)
+        )
 
     def _compile(
         self, context: Context, operands: Sequence[Array], wanted: Sequence[int] = ()

@@ -15,6 +15,7 @@ lowered, and so know the platform and the whole batch. Derivatives past the firs
 the sweeps themselves.
 """
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -27,7 +28,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-from jax.sharding import PartitionSpec
+from jax.sharding import PartitionSpec, auto_axes, use_abstract_mesh
 
 
 class Context(NamedTuple):
@@ -37,7 +38,7 @@ class Context(NamedTuple):
     batch: tuple[int, ...]  # the trailing axes of the results, and of every per-sample operand
     per_sample: tuple[bool, ...]
     samples: int  # counting too any vmap that is applied around the sweep
-    one_device: bool  # whether nothing is sharded, as far as is known
+    devices: int | None  # that the code is being lowered for; None if it is to be transformed
 
 
 class Rule(Protocol):
@@ -127,7 +128,7 @@ def _replaced(items: Sequence[Any], indices: Sequence[int], values: Sequence[Any
 
 
 def _evaluate(
-    *arguments: Array, call: _Call, platform: str, one_device: bool = False
+    *arguments: Array, call: _Call, platform: str, devices: int | None = None
 ) -> list[Array]:
     """What the primitive means, in ordinary JAX operations."""
     avals = [jax.typeof(argument) for argument in arguments]
@@ -135,18 +136,20 @@ def _evaluate(
     outer, inner = _axes(call, avals)
     batch = tuple(size for size, _ in inner)
     samples = math.prod(size for size, _ in outer + inner)
-    context = Context(platform, batch, tuple(mapped), samples, one_device)
+    context = Context(platform, batch, tuple(mapped), samples, devices)
 
     function = functools.partial(_evaluate_stage, call, context)
     for axis in reversed(call.outer):
         function = jax.vmap(function, in_axes=tuple(0 if flag else None for flag in axis))
     mesh = _mesh_holder(avals).sharding.mesh
-    if mesh.explicit_axes:  # the sweeps leave it to the compiler to place their arrays
-        shardings = [aval.sharding for aval in _abstract_eval(*avals, call=call)]
-        function = jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=shardings)
-        with jax.sharding.use_abstract_mesh(mesh):
-            return function(*arguments)
-    return function(*arguments)
+    with contextlib.ExitStack() as scope:
+        scope.enter_context(jax.numpy_rank_promotion("allow"))
+        scope.enter_context(jax.numpy_dtype_promotion("standard"))
+        if mesh.explicit_axes:  # the sweeps leave it to the compiler to place their arrays
+            shardings = [aval.sharding for aval in _abstract_eval(*avals, call=call)]
+            function = auto_axes(function, axes=mesh.explicit_axes, out_sharding=shardings)
+            scope.enter_context(use_abstract_mesh(mesh))
+        return function(*arguments)
 
 
 def _evaluate_stage(call: _Call, context: Context, *arguments: Array) -> list[Array]:
@@ -183,8 +186,13 @@ _sweep_p.def_impl(
 
 def _lower(context: Any, *arguments: Any, call: _Call) -> Any:
     platform = context.module_context.platforms[0]
-    one_device = getattr(context.module_context.axis_context, "num_devices", None) == 1
-    function = functools.partial(_evaluate, call=call, platform=platform, one_device=one_device)
+    axes = context.module_context.axis_context
+    # Inside shard_map the axes that it maps are no longer sharded.
+    mesh = getattr(axes, "mesh", None)
+    manual = getattr(axes, "manual_axes", ())
+    devices = mesh.size // math.prod(mesh.shape[name] for name in manual) if mesh else None
+    devices = devices or getattr(axes, "num_devices", None)
+    function = functools.partial(_evaluate, call=call, platform=platform, devices=devices)
     return mlir.lower_fun(function, multiple_results=True)(context, *arguments)
 
 

@@ -28,6 +28,7 @@ from qjax._compiler.steps import (
 )
 from qjax._runtime.arithmetic import (
     HIGHEST,
+    SMALL_STATE,
     Setting,
     cos_sin,
     flipped,
@@ -253,7 +254,7 @@ def is_reversible(step: Step) -> bool:
 
 def _in_turn(step: Step, numbers: Any, states: tuple[Array, ...], setting: Setting) -> Any:
     """Holds a step back until the one before it is done, unless that is a cost with no gain."""
-    is_light = isinstance(step, Window) and states[0].size < 1 << 15
+    is_light = isinstance(step, Window) and states[0].size < SMALL_STATE
     return (numbers, states) if is_light else setting.fence((numbers, states))
 
 

@@ -1,0 +1,77 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import qjax as qj
+from tests import oracle
+
+
+def kinds(n, gates):
+    return [step.kind for step in qj.plan(qj.Circuit(n, gates)).steps]
+
+
+def test_a_layer_written_gate_by_gate_is_a_few_windows():
+    gates = [gate(0.1, q) for gate in (qj.RY, qj.RZ, qj.RX) for q in range(16)]
+    assert kinds(16, gates) in (["window"] * 3, ["window"] * 4)
+
+
+def test_runs_of_one_kind_are_one_step(rng):
+    start = qj.H(range(14))
+    flips = oracle.random_specs(rng, 14, 60, 1, ["CNOT", "SWAP", "X"], modifiers=False)
+    assert kinds(14, [start, [spec.gate([]) for spec in flips]]).count("permutation") == 1
+    phases = [qj.IsingZZ(0.1, qj.all_pairs(14)), qj.CZ(qj.ring(14)), qj.MultiRZ(0.2, range(14))]
+    assert kinds(14, [start, phases]) == [*kinds(14, start), "diagonal"]
+
+
+def test_gates_on_the_same_wires_fuse_across_layers():
+    layer = [qj.RY(0.1, (3, 4, 5)), qj.CRX(0.2, [(3, 4), (4, 5)])]
+    assert kinds(18, [layer] * 5) == ["window"]
+
+
+def test_a_plan_accounts_for_every_gate_and_prints():
+    layer = lambda w: [qj.Rot(w, w, w, range(10)), qj.CNOT(qj.ring(10))]  # noqa: E731
+    circuit = qj.Circuit(10, [qj.Operator(np.diag([1, 2]), 0), qj.repeat(layer, jnp.ones(1000))])
+    plan = qj.plan(circuit, batch=8, platform="cuda")
+    assert [step.kind for step in plan.steps] == ["register", "repeat"]
+    assert sum(step.gates for step in plan.steps) == circuit.num_gates
+    assert (plan.state_bytes, plan.kept_states) == (8 * 16 * 2**10, 1)
+    assert all(word in str(plan) for word in ("kind", "gates", "wires", "memory", "128 KiB"))
+
+
+def lowered_size(function, *arguments):
+    return len(jax.jit(jax.grad(function)).lower(*arguments).as_text().splitlines())
+
+
+def test_the_program_does_not_grow_with_depth():
+    def loss(weights):
+        layers = qj.repeat(lambda w: [qj.RY(w, range(8)), qj.CNOT(qj.ring(8))], weights)
+        return qj.expval(qj.Circuit(8, layers), qj.Z(0))
+
+    sizes = [lowered_size(loss, jnp.ones((depth, 8))) for depth in (10, 100, 1000)]
+    assert max(sizes) < 1.2 * min(sizes)
+
+
+def test_an_irregular_circuit_is_a_table(rng):
+    def size(count):
+        specs = oracle.random_specs(rng, 10, count, 1, ["CRY", "CNOT", "H"], modifiers=False)
+        return lowered_size(lambda t: qj.expval(oracle.build(specs, 10, [t]), qj.Z(0)), 0.3)
+
+    assert size(3000) < 2 * size(600)
+
+
+def test_a_hamiltonian_is_a_table(rng):
+    def size(count):
+        hamiltonian = qj.PauliSum(oracle.random_terms(rng, 12, count))
+        return lowered_size(
+            lambda t: qj.expval(qj.Circuit(12, qj.RY(t, range(12))), hamiltonian), 0.3
+        )
+
+    assert size(2000) < 2 * size(500) < 10_000
+
+
+def test_bad_plans():
+    with pytest.raises(ValueError, match="platform must be one of"):
+        qj.plan(qj.Circuit(1), platform="quantum")
+    with pytest.raises(ValueError, match="batch must be at least 1"):
+        qj.plan(qj.Circuit(1), batch=0)

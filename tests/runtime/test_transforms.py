@@ -1,0 +1,136 @@
+"""Nestings of JAX's transformations, against the same nesting of a dense model."""
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import checkpoint, grad, hessian, jacfwd, jacrev, jit, vmap
+
+import qjax as qj
+from tests import oracle
+from tests.oracle import close
+
+TERMS = [(0.8, "ZX", (0, 1)), (-0.3, "Y", (1,))]
+
+
+def model(w, x):
+    layers = qj.repeat(lambda t: [qj.RY(t, 0), qj.CRX(x, (0, 1))], w)
+    return qj.expval(qj.Circuit(2, layers), qj.PauliSum(TERMS))
+
+
+def dense_model(w, x):
+    def turn(angle, word, state):
+        pauli = oracle.dense([(1, word, (0, 1))], 2)
+        return jnp.cos(angle / 2) * state - 1j * jnp.sin(angle / 2) * (pauli @ state)
+
+    def layer(state, t):
+        return turn(-x / 2, "ZX", turn(x / 2, "IX", turn(t, "YI", state))), None
+
+    state, _ = jax.lax.scan(layer, jnp.eye(4, dtype=complex)[0], w)
+    return jnp.vdot(state, oracle.dense(TERMS, 2) @ state).real
+
+
+def over_x(f):
+    return vmap(f, (None, 0))
+
+
+def summed(f):
+    return lambda w, xs: jnp.sin(f(w, xs)).sum()
+
+
+def scanned(f):
+    return lambda w, xs: jax.lax.scan(lambda c, x: (f(w * c, x), None), 1.0, xs)[0]
+
+
+def pushed(f):
+    return lambda w, x: jax.jvp(f, (w, x), (w, x))[1]
+
+
+def transposed(f):
+    def run(w, xs):
+        linear = jax.linearize(lambda w: f(w, xs[0]), w)[1]
+        return jax.linear_transpose(vmap(linear), jnp.stack([w] * len(xs)))(xs)
+
+    return run
+
+
+W, XS = np.array([0.4, -1.1]), np.array([0.3, 1.7, -0.8])
+BOTH = (0, 1)
+NESTINGS = {
+    "grad(vmap)": (lambda f: grad(summed(over_x(f)), BOTH), W, XS),
+    "grad(vmap(jit))": (lambda f: grad(summed(over_x(jit(f))), BOTH), W, XS),
+    "vmap(grad)": (lambda f: over_x(grad(f, BOTH)), W, XS),
+    "vmap(grad(vmap))": (
+        lambda f: vmap(grad(summed(over_x(f)), BOTH), (1, None)),
+        np.outer(W, W),
+        XS,
+    ),
+    "grad(vmap(vmap))": (
+        lambda f: grad(summed(vmap(over_x(f), (0, None))), BOTH),
+        np.outer(XS, W),
+        XS,
+    ),
+    "jacrev(vmap)": (lambda f: jacrev(over_x(f), BOTH), W, XS),
+    "jacfwd(vmap)": (lambda f: jacfwd(over_x(f), BOTH), W, XS),
+    "vmap(jvp)": (lambda f: over_x(pushed(f)), W, XS),
+    "grad(jvp)": (lambda f: grad(pushed(f)), W, 0.3),
+    "hessian(vmap)": (lambda f: hessian(summed(over_x(f))), W, XS),
+    "jacrev(jacrev)": (lambda f: jacrev(jacrev(f)), W, 0.3),
+    "jacfwd(jacfwd)": (lambda f: jacfwd(jacfwd(f)), W, 0.3),
+    "grad(scan)": (lambda f: grad(scanned(f), BOTH), W, XS),
+    "grad(vmap(checkpoint))": (lambda f: grad(summed(over_x(checkpoint(f)))), W, XS),
+    "transpose(vmap(linearize))": (transposed, W, XS),
+    "hessian of a loop": (hessian, np.linspace(0, 1, 10), 0.3),
+    "vmap of nothing": (lambda f: grad(summed(over_x(f))), W, XS[:0]),
+}
+
+
+@pytest.mark.parametrize("name", NESTINGS)
+def test_nesting(name):
+    transform, *arguments = NESTINGS[name]
+    actual, expected = (jit(transform(f))(*arguments) for f in (model, dense_model))
+    chex.assert_trees_all_close(actual, expected, atol=1e-11, rtol=0)
+
+
+def test_the_reverse_rule_is_the_adjoint_sweep():
+    assert "stage='backward'" in str(jax.make_jaxpr(grad(model))(W, 0.3))
+
+
+def test_gradient_of_the_initial_state_is_twice_the_adjoint_state(rng):
+    specs = oracle.random_specs(rng, 3, 8, 2, ["RY", "CNOT", "IsingXX"])
+    initial, upstream = oracle.random_state(rng, 3, (2,)), np.array([0.5, -2.0])
+    circuit = oracle.build(specs, 3, W)
+    found = grad(lambda s: qj.expval(circuit, qj.PauliSum(TERMS), initial=s) @ upstream)(initial)
+    u = np.stack([oracle.run(specs, 3, W, column) for column in np.eye(8) + 0j], axis=1)
+    close(qj.unitary(circuit), u)
+    close(
+        found.conj(),
+        2 * upstream[:, None] * (initial @ (u.conj().T @ oracle.dense(TERMS, 3) @ u).T),
+    )
+
+
+@pytest.mark.parametrize("width", [2, 5])
+def test_gradient_of_a_unitary_matrix(width, rng):
+    target, wires = oracle.random_state(rng, 5), tuple(map(int, rng.permutation(5)[:width]))
+    before = oracle.run([oracle.Spec("H", (q,)) for q in range(5)], 5, [])
+
+    def loss(params):
+        gate = qj.Operator(qj.unitary_from(params), wires, unitary=True)
+        return jnp.vdot(target, qj.state(qj.Circuit(5, [qj.H(range(5)), gate]))).imag
+
+    def reference(params):
+        matrix = oracle.expm((1j * (params + params.T) + params - params.T) / 2)
+        return np.vdot(target, oracle.apply(matrix, wires, before)).imag
+
+    oracle.check_gradient(loss, reference, rng.normal(size=(2**width,) * 2))
+
+
+@pytest.mark.parametrize(
+    ("function", "x"), [(model, 0.3), (grad(model), 0.3), (grad(summed(over_x(model))), XS)]
+)
+def test_a_second_call_without_jit_compiles_nothing(function, x, caplog):
+    function(W, x)
+    with jax.log_compiles():
+        function(2 * W, 2 * x)
+    assert not [record for record in caplog.records if "Compiling" in record.message]
