@@ -60,10 +60,12 @@ class WordSum:
                 total += in_rows(trailing(factor, state.ndim), run) * partners
             return total, None
 
-        total = jnp.zeros_like(in_rows(state, run))
+        # Zeros and tables that did not wait for the state would be held all through the circuit.
+        total = 0 * in_rows(state, run)
         for stack in stacks:
+            total, stack = Setting(context.platform).fence((total, stack))
             total, _ = lax.scan(add, total, stack)
-        return total.reshape(state.shape)
+        return Setting(context.platform).fence(total).reshape(state.shape)
 
     def overlaps(self, context: Context, left: Array, state: Array) -> Array:
         """`Re⟨left|word|state⟩` for each word."""

@@ -252,15 +252,17 @@ def is_reversible(step: Step) -> bool:
     return not isinstance(step, Register) or step.unitary
 
 
-def _in_turn(step: Step, numbers: Any, states: tuple[Array, ...], setting: Setting) -> Any:
-    """Holds a step back until the one before it is done, unless that is a cost with no gain."""
-    is_light = isinstance(step, Window) and states[0].size < SMALL_STATE
-    return (numbers, states) if is_light else setting.fence((numbers, states))
+def _in_turn(step: Step, numbers: Any, states: Sequence[Array], setting: Setting) -> Any:
+    """Holds a step back until the one before it is done, where that is worth its cost."""
+    if states[0].size >= SMALL_STATE:  # its tables too, or its indices would be computed early
+        return setting.fence((step, numbers, states))
+    held = (numbers, states) if isinstance(step, Window) else setting.fence((numbers, states))
+    return step, *held
 
 
 def step_forward(step: Step, operand: Operand, state: Array, setting: Setting) -> Array:
     rules = _RULES[type(step)]
-    numbers, (state,) = _in_turn(step, rules.numbers(step, operand), (state,), setting)
+    step, numbers, (state,) = _in_turn(step, rules.numbers(step, operand), [state], setting)
     return rules.forward(step, numbers, state, setting)
 
 
@@ -270,9 +272,11 @@ def step_backward(
     """The step's input, and the cotangents of that input and of `operand`."""
     rules = _RULES[type(step)]
     numbers, pull = jax.vjp(functools.partial(rules.numbers, step), operand)
-    numbers, pair = _in_turn(step, numbers, (state, cotangent), setting)
+    step, numbers, pair = _in_turn(step, numbers, [state, cotangent], setting)
     *pair, gradient = rules.backward(step, numbers, *pair, setting)
     if not trained:
         return pair[0], pair[1], jax.tree.map(jnp.zeros_like, operand)
-    found, pair = _in_turn(step, gradient(), tuple(pair), setting)
+    found = gradient()
+    if state.size >= SMALL_STATE or not isinstance(step, Window):
+        found, pair = setting.fence((found, pair))
     return pair[0], pair[1], pull(found)[0]

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from qjax._compiler.steps import Block, Lookup, Loop, Part, Stage
+from qjax._compiler.steps import Block, Lookup, Loop, Part, Stage, Step
 from qjax._runtime.arithmetic import SMALL_STATE, Setting
 from qjax._runtime.inputs import Passes, Pools, add_at, addresses, prepare, read
 from qjax._runtime.rules import Operand
@@ -60,9 +60,8 @@ class Sweep:
                     addresses(part.inputs, passes),
                     partial(prepare, self.setting, part.inputs),
                 )
-                carry = self._accumulate(
-                    rows, make, partial(self._undo, part.stages, kept=saved), carry
-                )
+                undo = partial(self._undo, part.stages, kept=saved, in_loop=bool(passes))
+                carry = self._accumulate(rows, make, undo, carry)
             else:
                 undo = partial(self._undo_chunk, part, passes)
                 carry, _ = lax.scan(undo, carry, (_chunks(part), saved), reverse=True)
@@ -88,20 +87,46 @@ class Sweep:
         return state, kept
 
     def _undo(
-        self, stages: Sequence[Stage], states: States, operands: list[Operand], kept: Any
+        self,
+        stages: Sequence[Stage],
+        states: States,
+        operands: list[Operand],
+        kept: Any,
+        in_loop: bool = False,
     ) -> tuple[States, list[Operand]]:
-        state, cotangent = states
-        found = jax.tree.map(jnp.zeros_like, operands)
-        for index, stage in reversed(list(enumerate(stages))):
-            trained = bool(stage.sources & self.trained)
-            for step in reversed(stage.steps):
+        def undo_steps(steps: list[tuple[int, Step]], carry: Any) -> Any:
+            (state, cotangent), found = carry[0], dict(carry[1])
+            for index, step in steps:
+                trained = step is stages[index].steps[-1] and bool(
+                    stages[index].sources & self.trained
+                )
                 state = state if is_reversible(step) else kept[index]
                 state, cotangent, gradient = step_backward(
                     step, operands[index], state, cotangent, trained, self.setting
                 )
-                if trained:
-                    found[index], trained = gradient, False
-        return (state, cotangent), found
+                found[index] = gradient if trained else found[index]
+            return (state, cotangent), found
+
+        steps = [(index, step) for index, stage in enumerate(stages) for step in stage.steps][::-1]
+        found = jax.tree.map(jnp.zeros_like, operands)
+        # Two steps go out to scratch memory and back. A loop's own buffers would otherwise sit
+        # idle beside the two pairs of states that its steps pass between them.
+        for two in (steps[start : start + 2] for start in range(0, len(steps), 2)):
+            carry, undo = (
+                (states, {index: found[index] for index, _ in two}),
+                partial(undo_steps, two),
+            )
+            if in_loop and self._saves_copies(states):
+                states, changed = _in_place(lax.optimization_barrier(True), undo, carry)
+            else:
+                states, changed = undo(carry)
+            found = [changed.get(index, old) for index, old in enumerate(found)]
+        return states, found
+
+    def _saves_copies(self, carry: Any) -> bool:
+        """Whether to use `_in_place`, which has no reverse rule, and would stall a GPU."""
+        is_large = jax.tree.leaves(carry)[0].size >= SMALL_STATE
+        return is_large and self.setting.is_final and self.setting.platform == "cpu"
 
     # Scans. A chunk of passes has its matrices built together, and then runs one pass at a time.
 
@@ -133,7 +158,7 @@ class Sweep:
             operands, choice, saved = each
             undo = partial(self._undo, operands=operands, kept=saved)
             if isinstance(part, Loop):
-                return undo(_only_block(part).stages, states)
+                return undo(_only_block(part).stages, states, in_loop=True)
             return self._choose(part, choice, undo, states, jax.tree.map(jnp.zeros_like, operands))
 
         def undo(states: States, operands: Any) -> Any:
@@ -166,14 +191,16 @@ class Sweep:
 
         branches, pair = [partial(run_case, stage) for stage in part.cases], (carry, idle)
         branches += [lambda pair: pair] * bool(part.case.max() == len(part.cases))
-        is_large = jax.tree.leaves(carry)[0].size >= SMALL_STATE
-        if not (self.setting.is_final and self.setting.platform == "cpu" and is_large):
+        if not self._saves_copies(carry):
             return lax.switch(case, branches, pair)
-        # A switch would copy the states. A loop of one pass or none updates them in place.
         for index, branch in enumerate(branches[: len(part.cases)]):
-            once = lambda flagged, branch=branch: (False, branch(flagged[1]))  # noqa: E731
-            _, pair = lax.while_loop(lambda flagged: flagged[0], once, (case == index, pair))
+            pair = _in_place(case == index, branch, pair)
         return pair
+
+
+def _in_place(condition: Any, update: Callable[[Any], Any], carry: Any) -> Any:
+    """`update(carry)` in the buffers of `carry`, if `condition`: a loop of one pass or none."""
+    return lax.while_loop(lambda c: c[0], lambda c: (False, update(c[1])), (condition, carry))[1]
 
 
 def _only_block(loop: Loop) -> Block:
