@@ -1,5 +1,20 @@
 """qjax: a fast quantum-circuit simulator for machine learning, in JAX."""
 
+import importlib
+from typing import TYPE_CHECKING
+
+from qjax import templates
+from qjax._analysis.geometry import kernel_matrix, metric_tensor, natural_gradient
+from qjax._analysis.states import (
+    bloch_vector,
+    density_matrix,
+    entropy,
+    fidelity,
+    gate_fidelity,
+    overlap,
+    purity,
+    tensor,
+)
 from qjax._circuit.circuit import Circuit, Gates, adjoint, ctrl
 from qjax._circuit.gate import Gate
 from qjax._circuit.gates import (
@@ -58,6 +73,8 @@ from qjax._circuit.observables import (
 )
 from qjax._circuit.repeat import repeat
 from qjax._circuit.wires import all_pairs, chain, grid, ring
+from qjax._drawing.svg import draw_svg
+from qjax._drawing.text import draw
 from qjax._plan import Plan, plan
 from qjax._run import expval, probs, state, unitary, variance
 from qjax._sampling import counts, sample
@@ -142,4 +159,32 @@ __all__ = [  # noqa: RUF022
     "amplitudes",
     "basis_state",
     "unitary_from",
+    # Analysis
+    "overlap",
+    "fidelity",
+    "tensor",
+    "density_matrix",
+    "purity",
+    "entropy",
+    "bloch_vector",
+    "gate_fidelity",
+    "kernel_matrix",
+    "metric_tensor",
+    "natural_gradient",
+    # Drawing
+    "draw",
+    "draw_svg",
+    # Templates
+    "templates",
 ]
+
+# These import Flax, which is optional, so they load when first used.
+if TYPE_CHECKING:
+    from qjax import linen as linen
+    from qjax import nnx as nnx
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in ("linen", "nnx"):
+            return importlib.import_module(f"qjax.{name}")
+        raise AttributeError(f"module 'qjax' has no attribute {name!r}")

@@ -11,6 +11,7 @@ from jaxtyping import Array, Complex, Float
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.wires import MAX_WIRES, Wires, WiresLike, as_wires, check_in_range
 from qjax._measurement import Means, Observables, Variances, list_observables, measured_bases
+from qjax._shots.estimate import estimate
 from qjax._simulate import Simulation, Source
 
 
@@ -71,6 +72,8 @@ def expval(
     source: Source,
     observable: Observables,
     *,
+    key: Array | None = None,
+    shots: int | None = None,
     initial: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     precision: lax.PrecisionLike = None,
@@ -78,12 +81,19 @@ def expval(
     """`⟨ψ|H|ψ⟩`, for the final state of a circuit or for a state. The state is not rescaled.
 
     A list of observables, or a layer such as `Z(range(n))`, gives a vector on the last axis, from
-    one simulation. The keywords are those of `state`.
+    one simulation. `initial`, `dtype` and `precision` are as for `state`.
+
+    With `key` and `shots`, it is an unbiased estimate. Words that agree on every shared wire are
+    measured together, and each such group gets `shots` shots. Its gradient is by parameter shift,
+    with fresh shots for each shifted circuit; for a matrix or a state that is an error.
 
     >>> qj.expval(qj.Circuit(2, [qj.X(0)]), qj.Z(range(2)))
     Array([-1.,  1.], dtype=float32)
     """
-    return _measure(Means, Simulation.of(source, initial, dtype, precision), observable)
+    simulation = Simulation.of(source, initial, dtype, precision)
+    if key is None and shots is None:
+        return _measure(Means, simulation, observable)
+    return estimate(key, shots, simulation, observable)
 
 
 def variance(

@@ -1,9 +1,5 @@
 """Shots."""
 
-import functools
-
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
@@ -12,6 +8,7 @@ from jaxtyping import Array, Int32
 from qjax._circuit.values import as_bits, is_traced
 from qjax._circuit.wires import WiresLike, as_count
 from qjax._run import probs
+from qjax._shots.bits import check_key, draw_bits
 from qjax._simulate import Source
 
 
@@ -33,40 +30,13 @@ def sample(
     Array([[0, 1],
            [0, 1]], dtype=int32)
     """
-    if not isinstance(key, jax.Array | np.ndarray):
-        raise TypeError(f"key must be a JAX key, such as jax.random.key(0), but got {key!r}.")
+    check_key(key)
     shots = as_count(shots, "shots", minimum=1)
     weights = probs(source, wires, initial=initial, dtype=dtype, precision=precision)
-    bits, possible = _draw(key, lax.stop_gradient(weights), shots)
+    bits, possible = draw_bits(key, lax.stop_gradient(weights), shots)
     if not is_traced(possible) and not possible:
         raise ValueError("source must have a finite norm above zero to be sampled, but has not.")
     return bits
-
-
-@functools.partial(jax.jit, static_argnums=2)
-def _draw(key: Array, weights: Array, shots: int) -> tuple[Array, Array]:
-    """Draws one wire at a time, down a tree of pairwise sums.
-
-    A running sum over 2**20 float32 weights would lose the small ones, and could land on a zero.
-    """
-    levels = [weights]
-    while levels[-1].shape[-1] > 1:
-        levels.append(levels[-1][..., ::2] + levels[-1][..., 1::2])
-    total = levels[-1]
-    tree = jnp.concatenate([total, *reversed(levels)], axis=-1)  # node i has children 2i, 2i + 1
-
-    def descend(node: Array, uniform: Array) -> tuple[Array, Array]:
-        zero, one = (jnp.take_along_axis(tree, 2 * node + bit, axis=-1) for bit in (0, 1))
-        bit = ((uniform * (zero + one) < one) | (zero == 0)).astype(jnp.int32)
-        return 2 * node + bit, bit
-
-    shape = (*weights.shape[:-1], shots)
-    uniforms = jax.random.uniform(key, (len(levels) - 1, *shape), weights.dtype)
-    root = jnp.ones_like(total + uniforms.sum(axis=0), jnp.int32)
-    bits = jnp.moveaxis(lax.scan(descend, root, uniforms)[1], 0, -1)
-    # Under jit nothing can be raised, so a state with no outcomes gives -1, which is no bit.
-    possible = (total > 0) & jnp.isfinite(total)
-    return jnp.where(possible[..., None], bits, -1), possible.all()
 
 
 def counts(bits: ArrayLike) -> dict[str, int]:

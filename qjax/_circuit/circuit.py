@@ -119,6 +119,12 @@ class Circuit:
     def __repr__(self) -> str:
         return f"Circuit({self.num_wires} wires, {self.num_gates} gates)"
 
+    def _repr_svg_(self) -> str:
+        """What a notebook shows."""
+        from qjax._drawing.svg import draw_svg  # here, as drawing imports this module
+
+        return draw_svg(self)
+
 
 Gates = Gate | Repeat | Circuit | Iterable["Gates"]
 _Single = TypeVar("_Single", Gate, Repeat, Circuit)

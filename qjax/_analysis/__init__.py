@@ -1,0 +1,1 @@
+"""Quantities computed from states and circuits."""

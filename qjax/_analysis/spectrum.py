@@ -1,0 +1,54 @@
+"""The entropy of `ρ = A A†`, with derivatives that never divide by a gap between eigenvalues."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+_matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+
+
+def gram(matrix: Array) -> Array:
+    """`ρ = A A†`."""
+    return _matmul(matrix, matrix.conj().mT)
+
+
+def _eigenvalues(singular_values: Array) -> Array:
+    """Of ρ. Singular values resolve them to eps², where ρ itself would only to eps."""
+    return jnp.square(jnp.maximum(singular_values, jnp.finfo(singular_values.dtype).eps))
+
+
+@jax.custom_jvp
+def schmidt_entropy(matrix: Array) -> Array:
+    """`-Tr ρ ln ρ`."""
+    values = jnp.linalg.svd(matrix, compute_uv=False)
+    return 0 - (jnp.square(values) * jnp.log(_eigenvalues(values))).sum(axis=-1)
+
+
+@schmidt_entropy.defjvp
+def _entropy_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # dS = -Tr (ln ρ + 1) dρ. Where the logarithm is large, the A in dρ makes the product vanish.
+    (matrix,), (change,) = primals, tangents
+    slope = _matmul(_log_gram(matrix), matrix) + matrix
+    return schmidt_entropy(matrix), -2 * (slope.conj() * change).real.sum(axis=(-2, -1))
+
+
+@jax.custom_jvp
+def _log_gram(matrix: Array) -> Array:
+    """`ln ρ`."""
+    vectors, values, _ = jnp.linalg.svd(matrix, full_matrices=False)
+    return _matmul(vectors * jnp.log(_eigenvalues(values))[..., None, :], vectors.conj().mT)
+
+
+@_log_gram.defjvp
+def _log_gram_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # In ρ's eigenbasis, dρ is scaled by (ln a - ln b) / (a - b), which tends to 1 / a at a = b.
+    (matrix,), (change,) = primals, tangents
+    vectors, values, rows = jnp.linalg.svd(matrix, full_matrices=False)
+    a, b = _eigenvalues(values)[..., :, None], _eigenvalues(values)[..., None, :]
+    low = jnp.minimum(a, b)
+    gap = jnp.maximum(jnp.abs(a - b) / low, jnp.finfo(low.dtype).eps)
+    half = _matmul(_matmul(vectors.conj().mT, change), rows.conj().mT) * values[..., None, :]
+    scaled = (half + half.conj().mT) * (jnp.log1p(gap) / gap / low)
+    return _log_gram(matrix), _matmul(_matmul(vectors, scaled), vectors.conj().mT)

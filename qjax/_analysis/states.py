@@ -1,0 +1,182 @@
+"""Functions of states. Each takes a circuit in place of a state, and broadcasts over batches."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+from jaxtyping import Array, Complex, Float
+
+from qjax import _run
+from qjax._analysis.spectrum import gram, schmidt_entropy
+from qjax._circuit.circuit import Circuit
+from qjax._circuit.values import as_numbers
+from qjax._circuit.wires import MAX_WIRES, WiresLike, as_count, as_width, as_wires, check_in_range
+from qjax._simulate import Source, as_state, complex_dtype
+
+
+def state_of(source: Any, what: str) -> Array:
+    """A circuit's final state, or a checked state, as a complex array."""
+    if isinstance(source, Circuit):
+        return _run.state(source)
+    state, _ = as_state(source, what)
+    return jnp.asarray(state).astype(complex_dtype(state))
+
+
+def squared_modulus(values: Array) -> Array:
+    """Smooth at zero, where `abs` is not."""
+    return jnp.square(values.real) + jnp.square(values.imag)
+
+
+def _num_wires(state: Array) -> int:
+    return state.shape[-1].bit_length() - 1
+
+
+def _over_one_batch(arrays: list[Array], owner: str) -> list[Array]:
+    batches = [array.shape[:-1] for array in arrays]
+    try:
+        batch = np.broadcast_shapes(*batches)
+    except ValueError:
+        raise ValueError(
+            f"The batches given to {owner} must broadcast, but have shapes {batches}. "
+            "For every pair, index one of them with [:, None]."
+        ) from None
+    return [jnp.broadcast_to(array, batch + array.shape[-1:]) for array in arrays]
+
+
+def overlap(a: Source, b: Source) -> Complex[Array, "*batch"]:
+    """`⟨a|b⟩`, of two states or circuits.
+
+    >>> qj.overlap(np.array([0, 1j]), qj.Circuit(1, [qj.X(0)])).imag
+    Array(-1., dtype=float32)
+    """
+    left, right = state_of(a, "a"), state_of(b, "b")
+    if left.shape[-1] != right.shape[-1]:
+        raise ValueError(
+            f"a and b must be of equal width, but have {_num_wires(left)} and "
+            f"{_num_wires(right)} wires."
+        )
+    left, right = _over_one_batch([left, right], "overlap")
+    return (left.conj() * right).sum(axis=-1)
+
+
+def fidelity(a: Source, b: Source) -> Float[Array, "*batch"]:
+    """`|⟨a|b⟩|²`, of two states or circuits.
+
+    >>> round(float(qj.fidelity(qj.Circuit(1), qj.Circuit(1, [qj.H(0)]))), 3)
+    0.5
+    """
+    return squared_modulus(overlap(a, b))
+
+
+def tensor(*states: Source) -> Complex[Array, "*batch 2**n"]:
+    """The product state, with the first state on the first wires.
+
+    >>> qj.tensor(qj.basis_state([1]), qj.basis_state([0])).real
+    Array([0., 0., 1., 0.], dtype=float32)
+    """
+    if not states:
+        raise TypeError("tensor takes one or more states, but got none.")
+    factors = [state_of(state, f"State {i} of tensor") for i, state in enumerate(states)]
+    as_width(sum(map(_num_wires, factors)), "The number of wires of the product state")
+
+    def product(a: Array, b: Array) -> Array:
+        return lax.collapse(a[..., :, None] * b[..., None, :], a.ndim - 1)
+
+    return functools.reduce(product, _over_one_batch(factors, "tensor"))
+
+
+def _bipartition(source: Source, wires: WiresLike, owner: str) -> Array:
+    """The amplitudes as a matrix: a row for each outcome on `wires`, a column for the others'."""
+    state, kept = state_of(source, f"state of {owner}"), as_wires(wires, owner)
+    n, batch = _num_wires(state), state.shape[:-1]
+    check_in_range(kept, n, owner)
+    axes = [len(batch) + wire for wire in kept]
+    moved = jnp.moveaxis(state.reshape(batch + (2,) * n), axes, len(batch) + np.arange(len(kept)))
+    return moved.reshape(*batch, 1 << len(kept), 1 << (n - len(kept)))
+
+
+def _smaller_side(matrix: Array) -> Array:
+    """Both parts of a pure state have the same spectrum."""
+    return matrix if matrix.shape[-2] <= matrix.shape[-1] else matrix.mT
+
+
+def density_matrix(state: Source, wires: WiresLike) -> Complex[Array, "*batch d d"]:
+    """The reduced density matrix ρ of `wires`, the first of which is its most significant bit.
+
+    >>> qj.density_matrix(qj.basis_state([0, 1]), 1).real
+    Array([[0., 0.],
+           [0., 1.]], dtype=float32)
+    """
+    kept = as_wires(wires, "density_matrix")
+    if 2 * len(kept) > MAX_WIRES:
+        raise ValueError(
+            f"density_matrix takes at most {MAX_WIRES // 2} wires, but got {len(kept)}. "
+            "purity and entropy take any number."
+        )
+    return gram(_bipartition(state, kept, "density_matrix"))
+
+
+def purity(state: Source, wires: WiresLike) -> Float[Array, "*batch"]:
+    """`Tr ρ²` of the reduced state of `wires`.
+
+    >>> round(float(qj.purity(qj.Circuit(2, [qj.H(0), qj.CNOT((0, 1))]), 0)), 3)
+    0.5
+    """
+    reduced = gram(_smaller_side(_bipartition(state, wires, "purity")))
+    return squared_modulus(reduced).sum(axis=(-2, -1))
+
+
+def entropy(state: Source, wires: WiresLike) -> Float[Array, "*batch"]:
+    """`-Tr ρ ln ρ` of the reduced state of `wires`, in nats.
+
+    Its gradient is finite and right at pure and at degenerate states.
+
+    >>> round(float(qj.entropy(qj.Circuit(2, [qj.H(0), qj.CNOT((0, 1))]), 0)), 3)
+    0.693
+    """
+    return schmidt_entropy(_smaller_side(_bipartition(state, wires, "entropy")))
+
+
+def bloch_vector(state: Source, wire: int) -> Float[Array, "*batch 3"]:
+    """`(⟨X⟩, ⟨Y⟩, ⟨Z⟩)` of one wire.
+
+    >>> qj.bloch_vector(qj.basis_state([0, 1]), 1)
+    Array([ 0.,  0., -1.], dtype=float32)
+    """
+    rho = gram(_bipartition(state, as_count(wire, "wire of bloch_vector"), "bloch_vector"))
+    coherence, polarisation = 2 * rho[..., 1, 0], rho[..., 0, 0] - rho[..., 1, 1]
+    return jnp.stack([coherence.real, coherence.imag, polarisation.real], axis=-1)
+
+
+def gate_fidelity(
+    circuit: Circuit | ArrayLike, target: Circuit | ArrayLike
+) -> Float[Array, "*batch"]:
+    """`|Tr(V†U)|² / d²`, which is 1 where U and V differ by a phase at most.
+
+    Each argument is a circuit, or a matrix of shape `(..., d, d)`.
+
+    >>> qj.gate_fidelity(qj.Circuit(1, [qj.X(0)]), np.array([[0, 1j], [1j, 0]]))
+    Array(1., dtype=float32)
+    """
+    u, v = _matrix_of(circuit, "circuit"), _matrix_of(target, "target")
+    size = u.shape[-1]
+    if v.shape[-1] != size:
+        raise ValueError(f"target must have shape (..., {size}, {size}), but has shape {v.shape}.")
+    u, v = _over_one_batch([lax.collapse(m, m.ndim - 2) for m in (u, v)], "gate_fidelity")
+    return squared_modulus((v.conj() * u).sum(axis=-1) / size)
+
+
+def _matrix_of(value: Any, what: str) -> jax.Array:
+    if isinstance(value, Circuit):
+        return _run.unitary(value)
+    matrix = jnp.asarray(as_numbers(value, f"{what} of gate_fidelity, unless a Circuit,"))
+    if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
+        raise ValueError(
+            f"{what} of gate_fidelity must be a Circuit or have shape (..., d, d), but has shape "
+            f"{matrix.shape}. For states, use fidelity."
+        )
+    return matrix

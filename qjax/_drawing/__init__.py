@@ -1,0 +1,1 @@
+"""Diagrams of circuits: one layout, written as text or as SVG."""

@@ -1,0 +1,94 @@
+"""A circuit as rows of columns, measured in characters."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from qjax._circuit.circuit import Circuit, Node, Repeat
+from qjax._circuit.wires import as_count
+from qjax._drawing.symbols import Symbol, symbols
+
+MIN_WIDTH = 20
+
+
+@dataclass(eq=False)
+class Column:
+    """Gates that do not overlap, an end of a `repeat`, or a gap that stands for hidden gates."""
+
+    kind: Literal["gates", "open", "close", "gap"] = "gates"
+    symbols: list[Symbol] = field(default_factory=list)
+    caption: str = ""  # written above the wires
+    partner: "Column | None" = None  # the other end of a repeat
+    passes: int = 1  # how often its gates run
+
+    @property
+    def label_width(self) -> int:
+        return max((len(text) for each in self.symbols for text in each.labels.values()), default=1)
+
+    @property
+    def has_links(self) -> bool:
+        return any(len(symbol.labels) > 1 for symbol in self.symbols)
+
+    @property
+    def width(self) -> int:
+        """With the piece of wire that follows it."""
+        return max(self.label_width + self.has_links, len(self.caption)) + 1
+
+
+def margin(circuit: Circuit) -> int:
+    """The room for a wire's number, and for the start of the wire."""
+    return len(str(circuit.num_wires - 1)) + 3
+
+
+def lay_out(circuit: Any, width: int, max_columns: int | None) -> list[list[Column]]:
+    """The columns of each row of the diagram."""
+    if not isinstance(circuit, Circuit):
+        raise TypeError(f"circuit must be a Circuit, but got {circuit!r}. Write Circuit(n, gates).")
+    room = as_count(width, "width", minimum=MIN_WIDTH) - margin(circuit) - 1
+    columns = _columns(circuit.gates, circuit.num_wires)
+    if max_columns is not None:
+        columns = _shortened(columns, as_count(max_columns, "max_columns", minimum=2))
+    rows: list[list[Column]] = [[]]
+    used = 0
+    for column in columns:
+        if rows[-1] and used + column.width > room:
+            rows.append([])
+            used = 0
+        rows[-1].append(column)
+        used += column.width
+    return rows
+
+
+def _columns(nodes: Iterable[Node], num_wires: int, passes: int = 1) -> list[Column]:
+    """Puts each gate as far left as the gates before it allow. A repeat's body is drawn once."""
+    columns: list[Column] = []
+    free = [0] * num_wires
+    for node in nodes:
+        if isinstance(node, Repeat):
+            if body := _columns(node.body, num_wires, passes * node.times) if node.times else []:
+                start = Column("open", caption=f"×{node.times}")
+                start.partner = Column("close", partner=start)
+                columns += [start, *body, start.partner] if node.times > 1 else body
+                free = [len(columns)] * num_wires
+            continue
+        for symbol in symbols(node):
+            span = symbol.span
+            index = max(free[span.start : span.stop])
+            if index == len(columns):
+                columns.append(Column(passes=passes))
+            columns[index].symbols.append(symbol)
+            free[span.start : span.stop] = [index + 1] * len(span)
+    return columns
+
+
+def _shortened(columns: list[Column], limit: int) -> list[Column]:
+    """The first and last columns, with a gap for the rest. A repeat keeps both ends or neither."""
+    if len(columns) <= limit:
+        return columns
+    head, tail = columns[: limit - limit // 2], columns[len(columns) - limit // 2 :]
+    hidden = columns[len(head) : -len(tail)]
+    count = sum(len(column.symbols) * column.passes for column in hidden)
+    closing = [column for column in hidden if column.partner in head]
+    opening = [column for column in hidden if column.partner in tail]
+    gap = Column("gap", caption=f"{count} more gate{'s' * (count != 1)}")
+    return [*head, *closing, *[gap] * bool(count), *opening, *tail]

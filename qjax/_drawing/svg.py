@@ -1,0 +1,114 @@
+"""The SVG diagram."""
+
+from collections.abc import Iterator
+from typing import Any
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from qjax._circuit.circuit import Circuit
+from qjax._drawing.layout import Column, lay_out
+from qjax._drawing.symbols import CONTROLS, SWAPPED, Symbol
+
+# In pixels. A monospace character is 0.6 of the font's size wide.
+_FONT, _CHARACTER, _PITCH, _BOX, _GAP, _LEFT = 12, 7.25, 30, 22, 8, 30
+_INK, _WIRE, _PAPER, _REPEAT = "#1f2933", "#9aa5b1", "#ffffff", "#b45309"
+_FIXED_FILL, _ANGLE_FILL = "#e4e7eb", "#dbeafe"
+
+
+def draw_svg(circuit: Circuit, *, width: int = 100, max_columns: int | None = 60) -> str:
+    """The diagram of `draw`, with the same arguments, as the text of an SVG file.
+
+    >>> qj.draw_svg(qj.Circuit(1, [qj.H(0)]))[:4]
+    '<svg'
+    """
+    rows = lay_out(circuit, width, max_columns)
+    shapes: list[Element] = []
+    right = top = 0.0
+    for row in rows:
+        top += 16 * any(column.caption for column in row)
+        heights = [top + _PITCH * (wire + 0.7) for wire in range(circuit.num_wires)]
+        end = _LEFT + _GAP + sum(_width(column) + _GAP for column in row)
+        for wire, y in enumerate(heights):
+            shapes += [_text(_LEFT / 2, y, str(wire)), _line(_LEFT, y, end, y, _WIRE, 1)]
+            shapes += [_text(end + _GAP, y, "»", _WIRE)] * (row is not rows[-1])
+        x = _LEFT + _GAP
+        for column in row:
+            shapes += _column(column, x + _width(column) / 2, heights)
+            x += _width(column) + _GAP
+        right, top = max(right, end + 2 * _GAP), heights[-1] + 0.7 * _PITCH
+    size = {"width": right, "height": top}
+    root = _element("svg", xmlns="http://www.w3.org/2000/svg", **size)
+    root.attrib |= {
+        "viewBox": f"0 0 {right:g} {top:g}",
+        "font-family": "'DejaVu Sans Mono', Menlo, Consolas, monospace",
+        "font-size": str(_FONT),
+        "text-anchor": "middle",
+    }
+    # Its own paper keeps it legible on a dark page.
+    root.extend([_element("title", repr(circuit)), _element("rect", fill=_PAPER, rx=4, **size)])
+    root.extend(shapes)
+    return ElementTree.tostring(root, encoding="unicode")
+
+
+def _box_width(characters: int) -> float:
+    return max(_BOX, characters * _CHARACTER + 10)
+
+
+def _width(column: Column) -> float:
+    return _box_width(max(column.label_width, len(column.caption)))
+
+
+def _column(column: Column, x: float, heights: list[float]) -> Iterator[Element]:
+    top, bottom = heights[0] - _PITCH / 2, heights[-1] + _PITCH / 2
+    if column.caption:
+        yield _text(x, top - 10, column.caption, _REPEAT if column.kind == "open" else _INK)
+    if column.kind == "gap":
+        for y in heights:
+            yield _line(x - 14, y, x + 14, y, _PAPER, 3)
+            yield from (_element("circle", cx=x + d, cy=y, r=1.5, fill=_INK) for d in (-7, 0, 7))
+    elif column.kind != "gates":
+        arm = 6 if column.kind == "open" else -6
+        path = f"M{x + arm:g} {top:g}H{x:g}V{bottom:g}h{arm}"
+        yield _element("path", d=path, fill="none", stroke=_REPEAT, stroke_width=1.5)
+    for symbol in column.symbols:
+        yield from _symbol(symbol, x, heights)
+
+
+def _symbol(symbol: Symbol, x: float, heights: list[float]) -> Iterator[Element]:
+    texts, is_linked = symbol.labels.values(), len(symbol.labels) > 1
+    if is_linked:
+        yield _line(x, heights[symbol.span[0]], x, heights[symbol.span[-1]])
+    box = _box_width(max(map(len, texts)))
+    fill = _ANGLE_FILL if any("(" in text for text in texts) else _FIXED_FILL
+    for wire, text in symbol.labels.items():
+        y = heights[wire]
+        if text in CONTROLS.values() or (text == "Z" and is_linked):
+            centre = _PAPER if text == CONTROLS["0"] else _INK
+            yield _element("circle", cx=x, cy=y, r=4, fill=centre, stroke=_INK, stroke_width=1.5)
+        elif text == SWAPPED:
+            yield from (_line(x - 5, y - d, x + 5, y + d) for d in (-5, 5))
+        elif text == "X" and is_linked:
+            yield _element("circle", cx=x, cy=y, r=8, fill=_PAPER, stroke=_INK, stroke_width=1.5)
+            yield from (_line(x - 8, y, x + 8, y), _line(x, y - 8, x, y + 8))
+        else:
+            corner = {"x": x - box / 2, "y": y - _BOX / 2}
+            yield _element("rect", width=box, height=_BOX, rx=3, fill=fill, stroke=_INK, **corner)
+            yield _text(x, y, text)
+
+
+def _element(tag: str, text: str | None = None, /, **attributes: Any) -> Element:
+    element = Element(tag)
+    element.text = text
+    for name, value in attributes.items():
+        element.set(name.replace("_", "-"), value if isinstance(value, str) else f"{value:g}")
+    return element
+
+
+def _line(
+    x1: float, y1: float, x2: float, y2: float, colour: str = _INK, width: float = 1.5
+) -> Element:
+    return _element("line", x1=x1, y1=y1, x2=x2, y2=y2, stroke=colour, stroke_width=width)
+
+
+def _text(x: float, y: float, text: str, colour: str = _INK) -> Element:
+    return _element("text", text, x=x, y=y + _FONT / 3, fill=colour)

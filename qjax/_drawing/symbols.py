@@ -1,0 +1,87 @@
+"""What one gate looks like on each of its wires, read from the gate table."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from qjax._circuit.actions import Action, Rotation
+from qjax._circuit.circuit import Stacked
+from qjax._circuit.gate import Gate
+from qjax._circuit.values import is_traced
+
+CONTROLS = {"1": "●", "0": "○"}
+SWAPPED = "×"
+_UNKNOWN_ANGLE = "θ"
+# Other controlled gates are named for their target, after a C.
+_TARGETS = {"CNOT": "X", "Toffoli": "X", "MultiControlledX": "X", "CPhase": "PhaseShift"}
+
+
+class Symbol(NamedTuple):
+    """A gate, as a label on each of its wires."""
+
+    labels: dict[int, str]
+
+    @property
+    def span(self) -> range:
+        return range(min(self.labels), max(self.labels) + 1)
+
+
+def symbols(gate: Gate) -> Iterator[Symbol]:
+    """A symbol for each gate of a layer, in time order. No JAX operation is emitted."""
+    form = gate.form
+    values = list(map(_on_host, gate.parameters))
+    for index in range(len(gate))[:: -1 if form.inverse else 1]:
+        wires = form.layer[index]
+        factors = form.type.factors(len(wires), form.option)
+        own = min((_num_controls(action) for action, _ in factors), default=0)
+        own = min(own, max(0, len(wires) - 1))
+        name = _TARGETS.get(gate.name, gate.name.removeprefix("C") if own else gate.name)
+        if all(isinstance(action, Rotation) for action, _ in factors) and values:
+            angles = (_angle(value, shape, index) for value, shape in zip(values, form.shapes))
+            suffix = f"({', '.join(angles)})"
+        else:
+            suffix = ""
+        controls = zip(form.controls + wires[:own], form.control_values + "1" * own)
+        labels = {wire: CONTROLS[bit] for wire, bit in controls}
+        if not wires:  # a global phase, which is shown on a control if it has one
+            wire = max(labels, default=0)
+            labels[wire] = labels.get(wire, "") + name + "†" * form.inverse + suffix
+        yield Symbol(labels | _targets(name, gate, wires[own:], suffix))
+
+
+def _targets(name: str, gate: Gate, wires: tuple[int, ...], suffix: str) -> dict[int, str]:
+    if name == "SWAP":
+        return dict.fromkeys(wires, SWAPPED)
+    if name == "PauliRot":
+        names = [f"{name}:{letter}" for letter in gate.form.option]
+    elif list(wires) == sorted(wires):
+        names = [name] * len(wires)
+    else:  # not in the order in which they are drawn
+        names = [f"{name}[{position}]" for position in range(len(wires))]
+    labels = {wire: name + "†" * gate.form.inverse for wire, name in zip(wires, names)}
+    if wires:
+        labels[min(wires)] += suffix
+    return labels
+
+
+def _num_controls(action: Action) -> int:
+    if isinstance(action, Rotation):
+        return min(len(word) - len(word.lstrip("1")) for _, word in action.terms)
+    return len(action.controls)
+
+
+def _on_host(value: Any) -> Any:
+    """A parameter in NumPy, or None where it has no one value."""
+    if type(value) is tuple:
+        return tuple(map(_on_host, value))
+    unknown = is_traced(value) or isinstance(value, Stacked | jax.ShapeDtypeStruct)
+    return None if unknown else np.asarray(value)
+
+
+def _angle(value: Any, shape: tuple[int, ...], index: int) -> str:
+    value = value[index] if type(value) is tuple else value
+    if value is None or value.shape != shape:  # the second under vmap, which adds an axis
+        return _UNKNOWN_ANGLE
+    return f"{float(value[index] if shape else value):.3g}"

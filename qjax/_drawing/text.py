@@ -1,0 +1,56 @@
+"""The text diagram."""
+
+from qjax._circuit.circuit import Circuit
+from qjax._drawing.layout import Column, lay_out, margin
+
+_MARKS = {"open": "╟", "close": "╢"}
+
+
+def draw(circuit: Circuit, *, width: int = 100, max_columns: int | None = 60) -> str:
+    """A text diagram, to print. A notebook shows a circuit by itself, as `draw_svg` draws it.
+
+    A `repeat` is drawn once, between bars. An angle that is traced, or differs between passes, is
+    θ. A gate whose wires do not ascend has their positions in brackets.
+
+    Args:
+        circuit: What to draw.
+        width: In characters. A longer diagram goes on below.
+        max_columns: A diagram of more columns hides its middle. None shows everything.
+
+    >>> layers = qj.repeat(lambda w: [qj.RY(w, (0, 1)), qj.CNOT((0, 1))], jnp.ones((8, 2)))
+    >>> print(qj.draw(qj.Circuit(2, [qj.H(0), qj.RX(0.5, 1), layers])))
+                ×8
+    0: ─H───────╟──RY(θ)─╭●─╢─
+    1: ─RX(0.5)─╟──RY(θ)─╰X─╢─
+    """
+    rows, indent = lay_out(circuit, width, max_columns), margin(circuit)
+    blocks = []
+    for row in rows:
+        captions = "".join(column.caption.ljust(column.width) for column in row).rstrip()
+        lines = [" " * indent + captions] * bool(captions)
+        cells = [_cells(column, circuit.num_wires) for column in row]
+        for wire in range(circuit.num_wires):
+            start = f"{wire}: ─".rjust(indent)
+            lines.append(
+                start + "".join(each[wire] for each in cells) + "»" * (row is not rows[-1])
+            )
+        blocks.append("\n".join(lines))
+    return "\n\n".join(blocks)
+
+
+def _cells(column: Column, num_wires: int) -> list[str]:
+    """A column's text on each wire."""
+    if column.kind == "gap":
+        return ["┄" * (column.width - 1) + "─"] * num_wires
+    cells = [_MARKS.get(column.kind, "")] * num_wires
+    for symbol in column.symbols:
+        span = symbol.span
+        for wire in span:
+            if len(span) == 1:
+                link = "─" * column.has_links
+            elif wire not in symbol.labels:
+                link = "│"
+            else:
+                link = {span[0]: "╭", span[-1]: "╰"}.get(wire, "├")
+            cells[wire] = link + symbol.labels.get(wire, "")
+    return [cell.ljust(column.width, "─") for cell in cells]

@@ -1,0 +1,1 @@
+"""Drawing shots, estimating from them, and differentiating the estimates."""

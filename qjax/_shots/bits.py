@@ -1,0 +1,40 @@
+"""Random outcomes from their weights."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+
+def check_key(key: Any) -> None:
+    if not isinstance(key, jax.Array | np.ndarray):
+        raise TypeError(f"key must be a JAX key, such as jax.random.key(0), but got {key!r}.")
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def draw_bits(key: Array, weights: Array, shots: int) -> tuple[Array, Array]:
+    """Draws one wire at a time, down a tree of pairwise sums.
+
+    A running sum over 2**20 float32 weights would lose the small ones, and could land on a zero.
+    """
+    levels = [weights]
+    while levels[-1].shape[-1] > 1:
+        levels.append(levels[-1][..., ::2] + levels[-1][..., 1::2])
+    total = levels[-1]
+    tree = jnp.concatenate([total, *reversed(levels)], axis=-1)  # node i has children 2i, 2i + 1
+
+    def descend(node: Array, uniform: Array) -> tuple[Array, Array]:
+        zero, one = (jnp.take_along_axis(tree, 2 * node + bit, axis=-1) for bit in (0, 1))
+        bit = ((uniform * (zero + one) < one) | (zero == 0)).astype(jnp.int32)
+        return 2 * node + bit, bit
+
+    shape = (*weights.shape[:-1], shots)
+    uniforms = jax.random.uniform(key, (len(levels) - 1, *shape), weights.dtype)
+    root = jnp.ones_like(total + uniforms.sum(axis=0), jnp.int32)
+    bits = jnp.moveaxis(lax.scan(descend, root, uniforms)[1], 0, -1)
+    # Under jit nothing can be raised, so a state with no outcomes gives -1, which is no bit.
+    possible = (total > 0) & jnp.isfinite(total)
+    return jnp.where(possible[..., None], bits, -1), possible.all()

@@ -1,0 +1,42 @@
+"""Functions that return gates, and the Hamiltonians of common models.
+
+A template goes in a circuit's list like any gate. Its `wires` is a list, and defaults to the first
+wires where the shape of an argument tells how many.
+"""
+
+from qjax.templates._embeddings import angle_embedding, data_reuploading, iqp_embedding
+from qjax.templates._evolution import qaoa, qft, trotter
+from qjax.templates._fermions import excitations, fermionic_excitation, uccsd
+from qjax.templates._hamiltonians import heisenberg, ising, maxcut
+from qjax.templates._layers import (
+    basic_entangler,
+    hardware_efficient,
+    qcnn,
+    simplified_two_design,
+    strongly_entangling,
+)
+
+__all__ = [  # noqa: RUF022
+    # Embeddings
+    "angle_embedding",
+    "iqp_embedding",
+    "data_reuploading",
+    # Trainable layers
+    "basic_entangler",
+    "strongly_entangling",
+    "hardware_efficient",
+    "simplified_two_design",
+    "qcnn",
+    # Algorithms
+    "qaoa",
+    "trotter",
+    "qft",
+    # Chemistry
+    "uccsd",
+    "excitations",
+    "fermionic_excitation",
+    # Hamiltonians
+    "ising",
+    "heisenberg",
+    "maxcut",
+]

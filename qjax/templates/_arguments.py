@@ -1,0 +1,51 @@
+"""Checks on the arguments that templates share."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from qjax._circuit.gate import Gate
+from qjax._circuit.values import as_reals
+from qjax._circuit.wires import Wires, as_wires, is_sequence
+
+GateMaker = Callable[..., Gate]
+WireList = Iterable[int]
+PairList = Iterable[tuple[int, int]]
+
+
+def as_angles(value: Any, shape: tuple[int | str, ...], what: str) -> Any:
+    """`value` as a real array of `shape`, in which a name stands for any size."""
+    angles = as_reals(value, what)
+    found = np.shape(angles)
+    if len(found) != len(shape) or any(isinstance(a, int) and a != b for a, b in zip(shape, found)):
+        wanted = str(shape).replace("'", "")
+        hint = " Use jax.vmap for a batch." * (len(found) > len(shape))
+        raise ValueError(f"{what} must have shape {wanted}, but has shape {found}.{hint}")
+    return angles
+
+
+def wire_list(wires: Any, owner: str) -> Wires:
+    # A bare number could mean a wire or a count.
+    if not is_sequence(wires):
+        raise TypeError(f"wires of {owner} must be a list, such as range(4), but got {wires!r}.")
+    return as_wires(wires, owner)
+
+
+def wires_for(count: int, wires: WireList | None, owner: str) -> Wires:
+    """The `count` wires that a template's angles are for."""
+    chosen = wire_list(range(count) if wires is None else wires, owner)
+    if len(chosen) != count:
+        raise ValueError(
+            f"The angles of {owner} are for {count} wires, but wires has {len(chosen)}. "
+            "Change their shape, or the wires."
+        )
+    return chosen
+
+
+def as_gate_maker(value: Any, what: str, example: str) -> GateMaker:
+    if not callable(value):
+        raise TypeError(
+            f"{what} must be a kind of gate, such as qjax.{example}, but got {value!r}."
+        )
+    return value
