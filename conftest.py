@@ -1,10 +1,20 @@
 """Settings for the tests and for the examples in docstrings."""
 
+import contextlib
+import importlib
+
 import jax
 import pytest
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+# These modules import Flax, which is optional, and whose NNX does not import on every JAX.
+collect_ignore = ["qjax/linen.py", "qjax/nnx.py"]
+for _api in ("linen", "nnx"):
+    with contextlib.suppress(ImportError):
+        importlib.import_module(f"flax.{_api}")
+        collect_ignore.remove(f"qjax/{_api}.py")
 
 
 @pytest.fixture(autouse=True)
