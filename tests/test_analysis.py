@@ -117,29 +117,58 @@ def test_kernel_matrix(rng):
     close(slope, differences(lambda s: reference(s * xs, s * xs).sum(), 0.8), 1e-8)
 
 
-def test_metric_tensor_of_a_pytree(rng):
-    specs = oracle.random_specs(rng, 4, 25, 5)
-    flat = rng.normal(size=5)
+def reference_metric(state_of, flat):
+    state = state_of(flat)
+    rows = [
+        (state_of(flat + step) - state_of(flat - step)) / 2e-5 for step in 1e-5 * np.eye(len(flat))
+    ]
+    along = np.conj(rows) @ state
+    return (np.conj(rows) @ np.transpose(rows) - np.outer(along, along.conj())).real
+
+
+def test_metric_tensor_of_a_pytree_shared_by_many_gates(rng):
+    specs, flat = oracle.random_specs(rng, 4, 25, 5), rng.normal(size=5)
 
     def make_circuit(p):
         return oracle.build(specs, 4, jnp.append(p["a"], p["b"]))
 
-    def infidelity(step):
-        return 1 - abs(np.vdot(oracle.run(specs, 4, flat), oracle.run(specs, 4, flat + step))) ** 2
-
     params = {"b": flat[4], "a": flat[:4].reshape(2, 2)}
     metric = jax.jit(lambda p: qj.metric_tensor(make_circuit, p))(params)
-    for step in 1e-4 * rng.normal(size=(15, 5)):
-        close(1e8 * step @ metric @ step, 1e8 * (infidelity(step) + infidelity(-step)) / 2, 1e-4)
+    close(metric, reference_metric(lambda p: oracle.run(specs, 4, p), flat), 1e-7)
+
+
+def test_metric_tensor_of_every_gate_with_angles_of_its_own(rng):
+    specs, count = [oracle.Spec("H", (wire,)) for wire in range(4)], 0
+    for name in [*oracle.SIGNATURES, "Diagonal", "GlobalPhase", "PhaseShift"]:
+        spec = oracle.random_spec(rng, 4, 1, name)
+        spec = spec._replace(slots=tuple(count + np.arange(len(spec.slots))), inverse=count % 2)
+        specs, count = [*specs, spec], count + len(spec.slots)
+    flat = rng.normal(size=count)
+    metric = jax.jit(lambda p: qj.metric_tensor(lambda p: oracle.build(specs, 4, p**2), p))(flat)
+    close(metric, reference_metric(lambda p: oracle.run(specs, 4, p**2), flat), 1e-7)
+
+
+def test_metric_tensor_of_repeats_and_of_trained_matrices(rng):
+    def layers(p):
+        return qj.Circuit(2, qj.templates.hardware_efficient(p.reshape(2, 2, 2)))
+
+    def matrices(p):
+        return qj.Circuit(2, qj.Operator(qj.unitary_from(p.reshape(2, 2, 2)), [(0,), (1,)]))
+
+    flat = rng.normal(size=8)
+    for family in layers, matrices:
+        expected = reference_metric(jax.jit(lambda p, f=family: qj.state(f(p))), flat)
+        close(jax.jit(qj.metric_tensor, static_argnums=0)(family, flat), expected, 1e-8)
 
 
 def sphere(p):
     return qj.Circuit(1, [qj.RY(p[0], 0), qj.RZ(p[1], 0)])
 
 
-def test_metric_tensor_is_batched_differentiable_and_ignores_the_norm():
+@pytest.mark.parametrize("family", [sphere, lambda p: (2 + p[0]) * qj.state(sphere(p))])
+def test_metric_tensor_is_batched_differentiable_and_ignores_the_norm(family):
     def area(p):
-        return qj.metric_tensor(lambda p: (2 + p[0]) * qj.state(sphere(p)), p)[1, 1]
+        return qj.metric_tensor(family, p)[1, 1]
 
     ps = np.array([[0.0, 0.3], [0.7, 0.2]])
     values, slopes = jax.jit(jax.vmap(jax.value_and_grad(area)))(ps)

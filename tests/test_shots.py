@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import qjax as qj
-from qjax._circuit.gate import GATE_TABLE
-from qjax._shots.shifts import separate_angles
+from qjax._shifts import separate_angles
 from tests import oracle
 from tests.oracle import close, differences, random_state
 
@@ -69,7 +68,6 @@ ANGLED = [name for name, (_, angles) in oracle.SIGNATURES.items() if angles and 
 @pytest.mark.parametrize("controls", [(), (4,)])
 @pytest.mark.parametrize("name", ANGLED)
 def test_shift_rules_are_exact(rng, name, controls):
-    assert name in GATE_TABLE
     spec = oracle.random_spec(rng, 4, 3, name, modifiers=False)
     slots = tuple(range(len(spec.slots)))
     spec = spec._replace(slots=slots, controls=controls, values=(0,) * len(controls))
@@ -80,7 +78,7 @@ def test_shift_rules_are_exact(rng, name, controls):
 
     _, rules = separate_angles(oracle.build([spec], 5, angles))
     found = [
-        sum(weight * value(angles + shift * direction) for shift, weight in zip(*rule.rule()))
+        sum(weight * value(angles + shift * direction) for shift, weight in zip(*rule.mean_rule()))
         for rule, direction in zip(rules, np.eye(len(angles)))
     ]
     close(found, differences(value, angles), 1e-9)

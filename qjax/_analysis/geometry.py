@@ -7,23 +7,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import jaxpr_as_fun
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
+from qjax import _run
 from qjax._analysis.states import state_of
+from qjax._circuit.circuit import Circuit
 from qjax._circuit.values import is_traced
-from qjax._simulate import Source
+from qjax._shifts import Spectrum, separate_angles, shift_table
+from qjax._simulate import Source, complex_dtype
 
 if TYPE_CHECKING:
     import optax
 
 Family = Callable[[Any], Source]
 
+_SHIFTS_A_PARAMETER = 3  # beyond which forward mode is faster
 
-def _one_state(family: Family, argument: Any, name: str) -> Array:
-    if not callable(family):
-        raise TypeError(f"{name} must be a function that returns a Circuit, but got {family!r}.")
-    state = state_of(family(argument), f"The result of {name}")
+
+def _one_state(source: Source, name: str) -> Array:
+    state = state_of(source, f"The result of {name}")
     if state.ndim != 1:
         raise ValueError(
             f"{name} must return one circuit or state, but returned shape {state.shape}."
@@ -56,7 +60,7 @@ def kernel_matrix(feature_map: Family, xs: Any, ys: Any = None) -> Float[Array, 
         samples = jnp.asarray(samples) if isinstance(samples, list) else samples
         if not all(map(np.ndim, jax.tree.leaves(samples))):
             raise ValueError(f"{name} must have a first axis of samples, but holds a scalar.")
-        return jax.vmap(lambda x: _one_state(feature_map, x, "feature_map"))(samples)
+        return jax.vmap(lambda x: _one_state(feature_map(x), "feature_map"))(samples)
 
     left = states(xs, "xs")
     if ys is None:
@@ -88,7 +92,8 @@ def metric_tensor(make_circuit: Family, params: Any) -> Float[Array, "size size"
     """The Fubini–Study metric `Re(⟨∂ᵢψ|∂ⱼψ⟩ - ⟨∂ᵢψ|ψ⟩⟨ψ|∂ⱼψ⟩)` of `make_circuit(params)`.
 
     It is a quarter of the quantum Fisher information, in full, of the normalised state. `params`
-    is any pytree of real numbers, in the order of `ravel_pytree`. One state is held for each.
+    is any pytree of real numbers, in the order of `ravel_pytree`. One to three states are
+    held for each.
 
     >>> qj.metric_tensor(lambda t: qj.Circuit(2, [qj.RY(t, range(2))]), jnp.zeros(2)).round(3)
     Array([[0.25, 0.  ],
@@ -102,12 +107,60 @@ def metric_tensor(make_circuit: Family, params: Any) -> Float[Array, "size size"
             )
     flat, unravel = ravel_pytree(params)
 
-    def along(direction: Array) -> tuple[Array, Array]:
-        return jax.jvp(
-            lambda p: _one_state(make_circuit, unravel(p), "make_circuit"), (flat,), (direction,)
-        )
+    def family(flat: Array) -> Source:
+        return make_circuit(unravel(flat))
 
-    return _metric(*jax.vmap(along, out_axes=(None, 0))(jnp.eye(len(flat), dtype=flat.dtype)))
+    metric = _metric_by_shifts(family, flat)
+    if metric is None:
+        metric = _metric(*_derivatives(lambda p: _one_state(family(p), "make_circuit"), flat))
+    return metric
+
+
+def _derivatives(function: Callable[[Array], Array], flat: Array) -> tuple[Array, Array]:
+    """A function's value, and a row for its derivative by each entry of `flat`."""
+    along = jax.vmap(lambda direction: jax.jvp(function, (flat,), (direction,)), out_axes=(None, 0))
+    return along(jnp.eye(len(flat), dtype=flat.dtype))
+
+
+def _metric_by_shifts(family: Family, flat: Array) -> Array | None:
+    """The metric from one batch of circuits with an angle shifted in each, or None.
+
+    Forward mode builds each fused matrix once for every parameter, where this batch shares them
+    all. It needs gates with shift rules, and pays off unless many gates share a parameter.
+    """
+    found: dict[str, Any] = {}
+
+    def traced_angles(flat: Array) -> list[Array]:
+        if not isinstance(source := family(flat), Circuit):
+            return []
+        circuit, rules = separate_angles(source)
+        leaves, found["structure"] = jax.tree.flatten(circuit)
+        found["constants"] = [None if is_traced(leaf) else leaf for leaf in leaves]
+        found["rules"] = [rule for rule, leaf in zip(rules, leaves) if is_traced(leaf)]
+        found["dtype"] = complex_dtype(source)
+        if not all(isinstance(rule, Spectrum) for rule in found["rules"]):
+            return []
+        return [leaf.astype(np.finfo(found["dtype"]).dtype) for leaf in filter(is_traced, leaves)]
+
+    closed, shapes = jax.make_jaxpr(traced_angles, return_shape=True)(flat)
+    rows = sum(shape.size * rule.gaps for shape, rule in zip(shapes, found.get("rules", ())))
+    if not 0 < rows <= _SHIFTS_A_PARAMETER * len(flat):
+        return None
+    entries, shifts, weights = shift_table([rule.state_rule() for rule in found["rules"]], shapes)
+    _, unravel = ravel_pytree([jnp.zeros_like(shape) for shape in shapes])
+    angles, jacobian = _derivatives(lambda p: ravel_pytree(jaxpr_as_fun(closed)(p))[0], flat)
+
+    def shifted_state(entry: Any, shift: Any) -> Array:
+        moved = iter(unravel(angles + shift * (jnp.arange(len(angles)) == entry)))
+        leaves = [next(moved) if leaf is None else leaf for leaf in found["constants"]]
+        return _run.state(found["structure"].unflatten(leaves), dtype=found["dtype"])
+
+    # The last of the batch is the state itself.
+    states = jax.vmap(shifted_state)(
+        np.append(entries, 0), np.append(shifts, 0).astype(angles.dtype)
+    )
+    by_shift = _metric(states[-1], states[:-1] * weights[:, None].astype(states.dtype))
+    return _dots(_dots(jacobian[:, entries], by_shift), jacobian[:, entries])
 
 
 @jax.jit

@@ -95,7 +95,8 @@ def _bipartition(source: Source, wires: WiresLike, owner: str) -> Array:
     n, batch = _num_wires(state), state.shape[:-1]
     check_in_range(kept, n, owner)
     axes = [len(batch) + wire for wire in kept]
-    moved = jnp.moveaxis(state.reshape(batch + (2,) * n), axes, len(batch) + np.arange(len(kept)))
+    front = range(len(batch), len(batch) + len(kept))
+    moved = jnp.moveaxis(state.reshape(batch + (2,) * n), axes, front)
     return moved.reshape(*batch, 1 << len(kept), 1 << (n - len(kept)))
 
 

@@ -11,13 +11,14 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
+from jax.flatten_util import ravel_pytree
 from jax.interpreters import ad, batching, mlir
 
 from qjax._circuit.wires import Wires, as_count
 from qjax._measurement import Observables, list_observables, measured_bases
+from qjax._shifts import Rule, Spectrum, separate_angles, shift_table
 from qjax._shots.bits import check_key
 from qjax._shots.settings import Measurement
-from qjax._shots.shifts import Rule, Spectrum, separate_angles
 from qjax._simulate import Simulation
 
 
@@ -126,7 +127,8 @@ def _estimates_jvp(job: _Job, primals: Any, tangents: Any) -> tuple[Array, Array
         def with_numbers(*numbers: Array) -> Array:
             return job.run(key, _replaced(arrays, linear, numbers))
 
-        total += jax.jvp(with_numbers, *([xs[i] for i in linear] for xs in (arrays, changes)))[1]
+        numbers, directions = ([items[i] for i in linear] for items in (arrays, changes))
+        total += jax.jvp(with_numbers, numbers, directions)[1]
     if angles := tuple(i for i in moved if job.rules[i] is not None and jnp.size(arrays[i])):
         direction = jnp.concatenate([jnp.ravel(changes[index]) for index in angles])
         further = dataclasses.replace(job, derivatives=(angles, *job.derivatives))
@@ -148,22 +150,14 @@ def _slopes(job: _Job, key: Array, arrays: list[Array]) -> Array:
     """The job's first derivative, by parameter shift, of what its others give."""
     angles, real = job.derivatives[0], np.finfo(job.simulation.dtype).dtype
     inner = dataclasses.replace(job, derivatives=job.derivatives[1:])
-    spectra = [job.rules[index] for index in angles for _ in range(arrays[index].size)]
-    rows = [
-        (entry, *pair)
-        for entry, spectrum in enumerate(spectra)
-        if isinstance(spectrum, Spectrum)
-        for pair in zip(*spectrum.rule())
-    ]
-    entries, shifts, weights = np.reshape(rows, (-1, 3)).T
-    entries = entries.astype(np.int32)
-    flat = jnp.concatenate([arrays[index].ravel() for index in angles], dtype=real)
-    ends = np.cumsum([arrays[index].size for index in angles])
+    moved = [arrays[index].astype(real) for index in angles]
+    spectra = [rule for index in angles if isinstance(rule := job.rules[index], Spectrum)]
+    entries, shifts, weights = shift_table([each.mean_rule() for each in spectra], moved)
+    flat, unravel = ravel_pytree(moved)
 
-    def term(row: tuple[Array, ...]) -> Array:
+    def term(row: tuple[Any, ...]) -> Array:
         key, entry, shift, weight = row
-        pieces = jnp.split(flat.at[entry].add(shift), ends[:-1])
-        shifted = [piece.reshape(arrays[index].shape) for piece, index in zip(pieces, angles)]
+        shifted = unravel(flat.at[entry].add(shift))
         return weight * inner.run(key, _replaced(arrays, angles, shifted))
 
     keys = jax.random.split(key, len(entries))

@@ -1,7 +1,7 @@
 """Checks on the arguments that templates share."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -48,4 +48,4 @@ def as_gate_maker(value: Any, what: str, example: str) -> GateMaker:
         raise TypeError(
             f"{what} must be a kind of gate, such as qjax.{example}, but got {value!r}."
         )
-    return value
+    return cast(GateMaker, value)

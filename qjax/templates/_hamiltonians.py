@@ -53,8 +53,8 @@ def maxcut(edges: PairList, weights: ArrayLike = 1.0) -> Observable:
     Array(-2., dtype=float32)
     """
     bonds, _ = as_layer(edges, 2, "An edge of maxcut")
-    weights = _one_each(weights, len(bonds), "weights")
-    return (_sum(weights, "ZZ", bonds, "weights") - weights.sum()) / 2
+    each = _one_each(weights, len(bonds), "weights")
+    return (_sum(each, "ZZ", bonds, "weights") - each.sum()) / 2
 
 
 def _lattice(n: int, pairs: PairList | None, owner: str) -> tuple[list[Wires], Sequence[Wires]]:

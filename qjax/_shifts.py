@@ -1,13 +1,13 @@
 """Parameter-shift rules, read from the gate table."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
-from qjax._circuit.actions import Action, Rotation
+from qjax._circuit.actions import Action, ArrayAction, Rotation
 from qjax._circuit.circuit import Circuit, Node, Repeat, Stacked
 from qjax._circuit.gate import Gate
 from qjax._circuit.values import is_traced
@@ -15,36 +15,55 @@ from qjax._compiler.program import check_unbatched
 
 
 class Spectrum(NamedTuple):
-    """An expectation value holds the first `harmonics` multiples of `base`, as one angle turns."""
+    """The eigenvalues of G in `exp(i t G)`: `top`, and `gaps` more below it, `step` apart."""
 
-    base: float
-    harmonics: int
+    top: float
+    step: float
+    gaps: int
 
-    def rule(self) -> tuple[np.ndarray, np.ndarray]:
-        """Shifts and weights such that `f'(t) = Σ weight · f(t + shift)`."""
-        index = np.arange(-self.harmonics, self.harmonics)
-        phases = (index + 0.5) * np.pi / self.harmonics
-        weights = (-1.0) ** index / (4 * self.harmonics * np.sin(phases / 2) ** 2)
-        return phases / self.base, weights * self.base
+    def mean_rule(self) -> tuple[np.ndarray, np.ndarray]:
+        """Shifts and weights such that `f'(t) = Σ weight · f(t + shift)` for any expectation f."""
+        index = np.arange(-self.gaps, self.gaps)
+        phases = (index + 0.5) * np.pi / self.gaps
+        weights = (-1.0) ** index / (4 * self.gaps * np.sin(phases / 2) ** 2)
+        return phases / self.step, weights * self.step
+
+    def state_rule(self) -> tuple[np.ndarray, np.ndarray]:
+        """The same for the state, up to a multiple of the state itself, in half as many shifts."""
+        shifts = np.array([[], [1], [0.5, -0.5]][self.gaps]) * np.pi / self.step
+        return shifts, 0.5j * self.step * np.exp(-1j * self.top * shifts)
 
 
 # A spectrum, or the name of what has none.
 Rule = Spectrum | str
 
 
+def shift_table(
+    rules: Sequence[tuple[np.ndarray, np.ndarray]], arrays: Sequence[Any]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each shift: which entry of the joined `arrays` moves, how far, its weight."""
+    each = [rule for rule, array in zip(rules, arrays) for _ in range(array.size)]
+    entries = np.repeat(np.arange(len(each), dtype=np.int32), [len(shifts) for shifts, _ in each])
+    shifts, weights = map(np.concatenate, zip(*each))
+    return entries, shifts, weights
+
+
 def _spectrum(action: Action) -> Spectrum | None:
-    """The gaps between the eigenvalues of the generator of one of an action's numbers."""
+    """Of the generator of any one of an action's numbers, if it has one."""
+    if isinstance(action, ArrayAction) and action.kind == "phases":
+        return Spectrum(0.0 if action.inverse else 1.0, 1.0, 1)
     if not isinstance(action, Rotation):
-        return Spectrum(1.0, 1) if getattr(action, "kind", None) == "phases" else None
+        return None
     if len(action.terms) > 1:
         # Controls only add zeros, and would make the generator's matrix large.
         controls = min(len(word) - len(word.lstrip("01")) for _, word in action.terms)
-        return Spectrum(Rotation(tuple((c, w[controls:]) for c, w in action.terms)).frequency, 2)
-    ((size, word),) = action.terms
-    has_signs, has_zeros = bool(set(word) & set("XYZ")), bool(set(word) & set("01"))
-    if has_signs and not has_zeros:
-        return Spectrum(2 * abs(size), 1)
-    return Spectrum(abs(size), has_signs + has_zeros)
+        size = Rotation(tuple((c, word[controls:]) for c, word in action.terms)).frequency
+        return Spectrum(size, size, 2)
+    coefficient, word = action.terms[0]
+    size, has_zeros = abs(coefficient), bool(set(word) & set("01"))
+    if set(word) & set("XYZ"):
+        return Spectrum(size, size, 2) if has_zeros else Spectrum(size, 2 * size, 1)
+    return Spectrum(max(coefficient, 0), size, 1) if has_zeros else Spectrum(coefficient, 1, 0)
 
 
 def _rule(gate: Gate, parameter: int) -> Rule:
