@@ -53,7 +53,7 @@ def test_repeats_fold():
     gates = [qj.repeat(layer, jnp.ones(1000)), qj.repeat(lambda: qj.X(0), times=0)]
     expected = """
             ×1000       ×3
-        0: ─╟─────RX(θ)─╟──RZ(0.5)─╢─╢─
+        0: ─╟─────RX(t)─╟──RZ(0.5)─╢─╢─
     """
     assert_draws(qj.Circuit(1, gates), expected)
 
@@ -82,9 +82,9 @@ def test_traced_and_batched_angles():
 
     fixed, drawn = jnp.array([1.0, 2.0]), []
     trace = jax.make_jaxpr(lambda t: drawn.append(qj.draw(make(t))))(0.1)
-    assert drawn == ["0: ─RX(θ)───RY(1)─\n1: ─RX(0.5)─RY(2)─"]
+    assert drawn == ["0: ─RX(t)───RY(1)─\n1: ─RX(0.5)─RY(2)─"]
     assert not trace.eqns
-    assert qj.draw(jax.vmap(make)(jnp.ones(2))).count("θ") == 4
+    assert qj.draw(jax.vmap(make)(jnp.ones(2))).count("t") == 4
 
 
 @pytest.mark.parametrize("name", GATE_TABLE)

@@ -13,7 +13,7 @@ from qjax._circuit.values import is_traced
 
 CONTROLS = {"1": "●", "0": "○"}
 SWAPPED = "×"
-_UNKNOWN_ANGLE = "θ"
+_UNKNOWN_ANGLE = "t"
 # Other controlled gates are named for their target, after a C.
 _TARGETS = {"CNOT": "X", "Toffoli": "X", "MultiControlledX": "X", "CPhase": "PhaseShift"}
 

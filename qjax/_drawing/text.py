@@ -10,7 +10,7 @@ def draw(circuit: Circuit, *, width: int = 100, max_columns: int | None = 60) ->
     """A text diagram, to print. A notebook shows a circuit by itself, as `draw_svg` draws it.
 
     A `repeat` is drawn once, between bars. An angle that is traced, or differs between passes, is
-    θ. A gate whose wires do not ascend has their positions in brackets.
+    `t`. A gate whose wires do not ascend has their positions in brackets.
 
     Args:
         circuit: What to draw.
@@ -20,8 +20,8 @@ def draw(circuit: Circuit, *, width: int = 100, max_columns: int | None = 60) ->
     >>> layers = qj.repeat(lambda w: [qj.RY(w, (0, 1)), qj.CNOT((0, 1))], jnp.ones((8, 2)))
     >>> print(qj.draw(qj.Circuit(2, [qj.H(0), qj.RX(0.5, 1), layers])))
                 ×8
-    0: ─H───────╟──RY(θ)─╭●─╢─
-    1: ─RX(0.5)─╟──RY(θ)─╰X─╢─
+    0: ─H───────╟──RY(t)─╭●─╢─
+    1: ─RX(0.5)─╟──RY(t)─╰X─╢─
     """
     rows, indent = lay_out(circuit, width, max_columns), margin(circuit)
     blocks = []
