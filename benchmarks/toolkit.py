@@ -96,27 +96,23 @@ def nnx_model(**dense):
     )
 
 
-def nnx_split_step():
+def nnx_trainer(model, is_partial=True):
     from flax import nnx
 
-    graph, params = nnx.split(nnx_model(kernel_init=fixed))
-    return optax_step(lambda params, xs: nnx.merge(graph, params)(xs), nnx.to_pure_dict(params))
-
-
-def nnx_trainer(model):
-    from flax import nnx
-
-    @nnx.jit
     def step(model, optimiser, xs, labels):
         loss, gradient = nnx.value_and_grad(lambda model: cross_entropy(model(xs), labels))(model)
         optimiser.update(model, gradient)
         return loss
 
-    return functools.partial(step, model, nnx.Optimizer(model, ADAM, wrt=nnx.Param))
+    optimiser = nnx.Optimizer(model, ADAM, wrt=nnx.Param)
+    if is_partial:
+        return nnx.jit_partial(step, model, optimiser, graph=False)
+    return functools.partial(nnx.jit(step), model, optimiser)
 
 
-def nnx_jit_step():
-    step, batch = nnx_trainer(nnx_model(kernel_init=fixed)), one_batch()
+def nnx_step(is_partial):
+    """Plain `nnx.jit` walks the model and the optimiser in Python on every call."""
+    step, batch = nnx_trainer(nnx_model(kernel_init=fixed), is_partial), one_batch()
     return lambda: np.asarray(step(*batch))
 
 
@@ -193,7 +189,7 @@ def pennylane_metric():
     return jitted(metric, uniform(5, 2, 10).ravel())
 
 
-# Loss and gradient of each template on 10 wires, 1,000 layers deep; UCCSD has 12 wires.
+# The gradient of ⟨Z₀⟩ after each template, on 10 wires and 1,000 layers deep. UCCSD has 12 wires.
 
 TEMPLATES = {
     "data_reuploading": (lambda w: templates.data_reuploading(w[0, :, 0], w), (1000, 10, 3)),
@@ -238,8 +234,8 @@ ROWS = {
     "flax": {
         "bare function": bare_step,
         "linen": linen_step,
-        "NNX, split under jax.jit": nnx_split_step,
-        "NNX, nnx.jit": nnx_jit_step,
+        "NNX, nnx.jit_partial": functools.partial(nnx_step, True),
+        "NNX, nnx.jit": functools.partial(nnx_step, False),
         "PennyLane default.qubit": pennylane_step,
     },
     "kernel": {

@@ -52,6 +52,8 @@ def _spectrum(action: Action) -> Spectrum | None:
     """Of the generator of any one of an action's numbers, if it has one."""
     if isinstance(action, ArrayAction) and action.kind == "phases":
         return Spectrum(0.0 if action.inverse else 1.0, 1.0, 1)
+    if isinstance(action, ArrayAction) and action.kind == "multiplexer":
+        return Spectrum(0.5, 0.5, 2)  # each entry is a controlled rotation
     if not isinstance(action, Rotation):
         return None
     if len(action.terms) > 1:

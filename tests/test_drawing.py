@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import qjax as qj
-from qjax._circuit.gate import GATE_TABLE, Form, Gate
+from qjax._circuit.gate import GATE_TABLE
 from tests import oracle
 
 
@@ -87,15 +87,19 @@ def test_traced_and_batched_angles():
     assert qj.draw(jax.vmap(make)(jnp.ones(2))).count("t") == 4
 
 
+def example(name):
+    """A gate of each type, and its wires."""
+    if name.startswith("Mux"):
+        return getattr(qj, name)(*[np.ones(4)] * name.count("R"), (4, 1), 3), (4, 1, 3)
+    if name == "Circulant":
+        return qj.Circulant(np.ones((2, 2, 2)), (3, 0)), (3, 0)
+    spec = oracle.random_spec(np.random.default_rng(0), 5, 3, name, modifiers=False)
+    return spec.gate([0.1, 0.2, 0.3]), spec.wires
+
+
 @pytest.mark.parametrize("name", GATE_TABLE)
 def test_every_gate_draws_on_its_wires(name):
-    gate_type = GATE_TABLE[name]
-    wires = (4, 1, 3, 0)[: 3 if gate_type.num_wires is None else gate_type.num_wires]
-    if name in oracle.SIGNATURES:
-        spec = oracle.random_spec(np.random.default_rng(0), 5, 3, name, modifiers=False)
-        gate, wires = spec.gate([0.1, 0.2, 0.3]), spec.wires
-    else:
-        gate = Gate((), Form(gate_type, (wires,), False, ()))
+    gate, wires = example(name)
     lines = qj.draw(qj.Circuit(5, gate)).splitlines()
     marked = {wire for wire, line in enumerate(lines) if line[3:].strip("─│")}
     assert marked == set(wires or [0])

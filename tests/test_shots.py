@@ -104,6 +104,27 @@ def test_gradients_of_shared_and_repeated_angles(rng):
         assert 1e-9 < np.abs(found[name] - exact[name]).max() < NOISE * (2 if name == "t" else 1)
 
 
+@pytest.mark.skipif(not hasattr(qj, "MuxRYRZ"), reason="needs the register gates")
+def test_shift_rules_of_multiplexers(rng):
+    def make(tables):
+        multiplexer = qj.MuxRYRZ(*tables, [1], 0)
+        return qj.Circuit(2, [qj.H(range(2)), multiplexer, qj.RX(0.4, 0), qj.adjoint(multiplexer)])
+
+    def model(tables, **options):
+        return qj.expval(make(tables), qj.Y(0) @ qj.X(1) + qj.Z(0), **options)
+
+    tables = rng.normal(size=(2, 2))
+    found = jax.jit(jax.grad(lambda t: model(t, key=KEY, shots=SHOTS)))(tables)
+    close(found, jax.jit(jax.grad(model))(tables), NOISE)
+
+    def once(tables):
+        return qj.Circuit(2, [qj.H(range(2)), qj.MuxRYRZ(*tables, [1], 0)])
+
+    # A family of states has no gates to shift, so it is differentiated in forward mode.
+    metric = jax.jit(qj.metric_tensor, static_argnums=0)
+    close(metric(once, tables), metric(lambda t: qj.state(once(t)), tables))
+
+
 def test_gradient_noise_is_that_of_two_shifted_circuits():
     slope = jax.grad(lambda t, key: estimate(turned(t), qj.Z(0), key, 50))
     slopes = jax.vmap(slope, (None, 0))(0.7, jax.random.split(KEY, 2000))

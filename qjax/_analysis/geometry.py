@@ -156,9 +156,8 @@ def _metric_by_shifts(family: Family, flat: Array) -> Array | None:
         return _run.state(found["structure"].unflatten(leaves), dtype=found["dtype"])
 
     # The last of the batch is the state itself.
-    states = jax.vmap(shifted_state)(
-        np.append(entries, 0), np.append(shifts, 0).astype(angles.dtype)
-    )
+    batch = (np.pad(column, (0, 1)) for column in (entries, shifts.astype(angles.dtype)))
+    states = jax.vmap(shifted_state)(*batch)
     by_shift = _metric(states[-1], states[:-1] * weights[:, None].astype(states.dtype))
     return _dots(_dots(jacobian[:, entries], by_shift), jacobian[:, entries])
 

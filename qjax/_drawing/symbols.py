@@ -45,6 +45,9 @@ def symbols(gate: Gate) -> Iterator[Symbol]:
             suffix = ""
         controls = zip(form.controls + wires[:own], form.control_values + "1" * own)
         labels = {wire: CONTROLS[bit] for wire, bit in controls}
+        if any(getattr(action, "kind", "") == "multiplexer" for action, _ in factors):
+            labels |= zip(wires, _numbered("select", wires[:-1]))
+            own = len(wires) - 1
         if not wires:  # a global phase, which is shown on a control if it has one
             wire = max(labels, default=0)
             labels[wire] = labels.get(wire, "") + name + "†" * form.inverse + suffix
@@ -56,14 +59,19 @@ def _targets(name: str, gate: Gate, wires: tuple[int, ...], suffix: str) -> dict
         return dict.fromkeys(wires, SWAPPED)
     if name == "PauliRot":
         names = [f"{name}:{letter}" for letter in gate.form.option]
-    elif list(wires) == sorted(wires):
-        names = [name] * len(wires)
-    else:  # not in the order in which they are drawn
-        names = [f"{name}[{position}]" for position in range(len(wires))]
+    else:
+        names = _numbered(name, wires)
     labels = {wire: name + "†" * gate.form.inverse for wire, name in zip(wires, names)}
     if wires:
         labels[min(wires)] += suffix
     return labels
+
+
+def _numbered(name: str, wires: tuple[int, ...]) -> list[str]:
+    """A label a wire, with its position if the wires are not in the order drawn."""
+    if list(wires) == sorted(wires):
+        return [name] * len(wires)
+    return [f"{name}[{position}]" for position in range(len(wires))]
 
 
 def _num_controls(action: Action) -> int:
