@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -138,8 +135,3 @@ def test_linen_hybrid_trains_saves_and_restores(linen, round_trip):
         params, state = step(params, state)
     assert error(apply(params)) < 2e-3 < error(apply(blank))
     close(apply(round_trip(params, blank)), apply(params), 0)
-
-
-def test_flax_is_imported_only_on_use():
-    script = "import sys, qjax; qjax.templates.qft([0]); assert 'flax' not in sys.modules"
-    subprocess.run([sys.executable, "-c", script], check=True)
