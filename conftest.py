@@ -6,7 +6,7 @@ import importlib
 import jax
 import pytest
 
-jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 # These modules import Flax, which is optional, and whose NNX does not import on every JAX.

@@ -1,4 +1,4 @@
-"""Observables as readouts of a simulation."""
+"""Observables and probabilities as readouts of a simulation."""
 
 import dataclasses
 import functools
@@ -95,7 +95,7 @@ def _pack_words(
     return WordSum((), words, refs, counts), owners, packer.arrays()
 
 
-class _Product(NamedTuple):
+class Product(NamedTuple):
     """A sum of words, times arrays on other wires."""
 
     owner: int
@@ -104,7 +104,7 @@ class _Product(NamedTuple):
 
     def apply(self, planes: Array, wires: Wires, coefficients: Any, arrays: Any) -> Array:
         for array, on in zip(arrays, self.array_wires):
-            planes = _apply_array(array, [1 + wires.index(wire) for wire in on], planes)
+            planes = apply_array(array, [1 + wires.index(wire) for wire in on], planes)
         coefficients = [as_dtype(array, planes.dtype) for array in coefficients]
         if [word.letters for word in self.words.words] == [()]:
             return coefficients[0].ravel()[self.words.coefficients[0].offset] * planes
@@ -112,7 +112,7 @@ class _Product(NamedTuple):
         return run_rule(rule, *coefficients, planes)
 
 
-def _apply_array(array: Array, axes: list[int], planes: Array) -> Array:
+def apply_array(array: Array, axes: list[int], planes: Array) -> Array:
     tensor = planes.reshape((2,) * (len(planes).bit_length() - 1))
     if array.ndim == 1:
         values = as_dtype(array, planes.dtype).reshape((2,) * len(axes)).transpose(np.argsort(axes))
@@ -126,19 +126,19 @@ def _apply_array(array: Array, axes: list[int], planes: Array) -> Array:
 
 def _pack_products(
     groups: Iterable[Sequence[tuple[int, Terms]]],
-) -> tuple[tuple[_Product, ...], Any]:
+) -> tuple[tuple[Product, ...], Any]:
     products, arrays = [], []
     for group in filter(None, groups):
         words, _, coefficients = _pack_words(group)
         owner, terms = group[0]
         if words.words:
-            products.append(_Product(owner, words, terms.form.array_wires))
+            products.append(Product(owner, words, terms.form.array_wires))
             arrays.append((coefficients, terms.arrays))
     return tuple(products), arrays
 
 
 def _applied(
-    products: Sequence[_Product], arrays: Any, planes: Array, wires: Wires
+    products: Sequence[Product], arrays: Any, planes: Array, wires: Wires
 ) -> dict[int, Array]:
     """`Hψ` for each observable that has any of `products`."""
     parts: dict[int, list[Array]] = {}
@@ -156,7 +156,7 @@ class Means:
     """Reads out `⟨ψ|H|ψ⟩` for each observable. All plain words are measured together."""
 
     rule: Expectations
-    products: tuple[_Product, ...]
+    products: tuple[Product, ...]
     is_list: bool
 
     @classmethod
@@ -185,7 +185,7 @@ class Variances:
     """Reads out `‖Hψ‖² - ⟨ψ|H|ψ⟩²` for each observable."""
 
     count: int
-    products: tuple[_Product, ...]
+    products: tuple[Product, ...]
     is_list: bool
 
     @classmethod
@@ -200,3 +200,17 @@ class Variances:
         for owner, product in _applied(self.products, arrays, planes, wires).items():
             values[owner] = jnp.square(product).sum() - jnp.square((planes * product).sum())
         return jnp.array(values, planes.dtype) if self.is_list else values[0]
+
+
+@dataclass(frozen=True)
+class Marginals:
+    """Reads out the probabilities of the outcomes on `wires`."""
+
+    wires: Wires
+
+    def __call__(self, planes: Array, held: Wires, arrays: Any) -> Array:
+        real, imaginary = jnp.split(planes, 2)
+        squares = (real * real + imaginary * imaginary).reshape((2,) * len(held))
+        kept = squares.sum([axis for axis, wire in enumerate(held) if wire not in self.wires])
+        order = [wire for wire in held if wire in self.wires]
+        return kept.transpose([order.index(wire) for wire in self.wires]).ravel()

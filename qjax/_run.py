@@ -1,16 +1,26 @@
 """The verbs that run a circuit."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import Mesh
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Complex, Float
 
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.wires import MAX_WIRES, Wires, WiresLike, as_wires, check_in_range
-from qjax._measurement import Means, Observables, Variances, list_observables, measured_bases
+from qjax._compiler.device_actions import WHOLE
+from qjax._measurement import (
+    Marginals,
+    Means,
+    Observables,
+    Variances,
+    list_observables,
+    measured_bases,
+)
+from qjax._sharded.readouts import split_readout
+from qjax._sharded.simulate import run_split, split_of
 from qjax._shots.estimate import estimate
 from qjax._simulate import Simulation, Source
 
@@ -19,12 +29,22 @@ def _amplitudes(planes: Array, wires: Wires, arrays: Any) -> Array:
     return lax.complex(*jnp.split(planes, 2))
 
 
+def _run(
+    simulation: Simulation, mesh: Mesh | None, readout: Any, measured: Any = None, arrays: Any = ()
+) -> Array:
+    split = WHOLE if mesh is None else split_of(mesh, simulation.circuit.num_wires)
+    if not split.wires:
+        return simulation.run(readout, measured, arrays)
+    return run_split(mesh, simulation, split_readout(readout, split), measured, arrays)
+
+
 def state(
     circuit: Source,
     initial: ArrayLike | None = None,
     *,
     dtype: DTypeLike | None = None,
     precision: lax.PrecisionLike = None,
+    mesh: Mesh | None = None,
 ) -> Complex[Array, "*batch 2**n"]:
     """The final state. Wire 0 is the most significant bit of its index.
 
@@ -33,11 +53,12 @@ def state(
         initial: A state or a batch of them, of shape `(..., 2**n)`. The default is |0…0⟩.
         dtype: complex64 or complex128. The default follows JAX's x64 mode and the angles.
         precision: Of the matmuls on the state. The default is full precision on every device.
+        mesh: Splits the amplitudes over its devices, whose number is a power of two.
 
     >>> qj.state(qj.Circuit(2, [qj.X(0)])).real
     Array([0., 0., 1., 0.], dtype=float32)
     """
-    return Simulation.of(circuit, initial, dtype, precision).run(_amplitudes)
+    return _run(Simulation.of(circuit, initial, dtype, precision), mesh, _amplitudes)
 
 
 def unitary(
@@ -61,11 +82,14 @@ def unitary(
 
 
 def _measure(
-    kind: type[Means | Variances], simulation: Simulation, observable: Observables
+    kind: type[Means | Variances],
+    simulation: Simulation,
+    observable: Observables,
+    mesh: Mesh | None,
 ) -> Array:
     observables, is_list = list_observables(observable, simulation.circuit.num_wires)
     readout, arrays = kind.of(observables, is_list)
-    return simulation.run(readout, measured_bases(observables), arrays)
+    return _run(simulation, mesh, readout, measured_bases(observables), arrays)
 
 
 def expval(
@@ -77,11 +101,12 @@ def expval(
     initial: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     precision: lax.PrecisionLike = None,
+    mesh: Mesh | None = None,
 ) -> Float[Array, "..."]:
     """`⟨ψ|H|ψ⟩`, for the final state of a circuit or for a state. The state is not rescaled.
 
     A list of observables, or a layer such as `Z(range(n))`, gives a vector on the last axis, from
-    one simulation. `initial`, `dtype` and `precision` are as for `state`.
+    one simulation. `initial`, `dtype`, `precision` and `mesh` are as for `state`.
 
     With `key` and `shots`, it is an unbiased estimate. Words that agree on every shared wire are
     measured together, and each such group gets `shots` shots. Its gradient is by parameter shift,
@@ -92,7 +117,9 @@ def expval(
     """
     simulation = Simulation.of(source, initial, dtype, precision)
     if key is None and shots is None:
-        return _measure(Means, simulation, observable)
+        return _measure(Means, simulation, observable, mesh)
+    if mesh is not None:
+        raise ValueError("mesh does not combine with shots. Use sample(key, ..., mesh=mesh).")
     return estimate(key, shots, simulation, observable)
 
 
@@ -103,25 +130,20 @@ def variance(
     initial: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     precision: lax.PrecisionLike = None,
+    mesh: Mesh | None = None,
 ) -> Float[Array, "..."]:
     """`⟨ψ|H²|ψ⟩ - ⟨ψ|H|ψ⟩²`, with the arguments of `expval`.
 
     >>> qj.variance(qj.Circuit(1), [qj.X(0), qj.Z(0)])
     Array([1., 0.], dtype=float32)
     """
-    return _measure(Variances, Simulation.of(source, initial, dtype, precision), observable)
+    return _measure(Variances, Simulation.of(source, initial, dtype, precision), observable, mesh)
 
 
-@dataclass(frozen=True)
-class _Marginals:
-    wires: Wires
-
-    def __call__(self, planes: Array, held: Wires, arrays: Any) -> Array:
-        real, imaginary = jnp.split(planes, 2)
-        squares = (real * real + imaginary * imaginary).reshape((2,) * len(held))
-        kept = squares.sum([axis for axis, wire in enumerate(held) if wire not in self.wires])
-        order = [wire for wire in held if wire in self.wires]
-        return kept.transpose([order.index(wire) for wire in self.wires]).ravel()
+def measured_wires(wires: WiresLike | None, num_wires: int) -> Wires:
+    chosen = tuple(range(num_wires)) if wires is None else as_wires(wires, "the measurement")
+    check_in_range(chosen, num_wires, "The measurement")
+    return chosen
 
 
 def probs(
@@ -131,6 +153,7 @@ def probs(
     initial: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     precision: lax.PrecisionLike = None,
+    mesh: Mesh | None = None,
 ) -> Float[Array, "*batch outcomes"]:
     """The probabilities of the outcomes on `wires` (default: all), the first most significant.
 
@@ -138,7 +161,5 @@ def probs(
     Array([0., 0., 1., 0.], dtype=float32)
     """
     simulation = Simulation.of(source, initial, dtype, precision)
-    num_wires = simulation.circuit.num_wires
-    chosen = tuple(range(num_wires)) if wires is None else as_wires(wires, "the measurement")
-    check_in_range(chosen, num_wires, "The measurement")
-    return simulation.run(_Marginals(chosen), dict.fromkeys(chosen, "Z"))
+    chosen = measured_wires(wires, simulation.circuit.num_wires)
+    return _run(simulation, mesh, Marginals(chosen), dict.fromkeys(chosen, "Z"))

@@ -1,15 +1,20 @@
 """Shots."""
 
+from typing import Any
+
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Int32
 
 from qjax._circuit.values import as_bits, is_traced
 from qjax._circuit.wires import WiresLike, as_count
-from qjax._run import probs
+from qjax._run import measured_wires, probs
+from qjax._sharded.readouts import draw_split
+from qjax._sharded.simulate import split_of
 from qjax._shots.bits import check_key, draw_bits
-from qjax._simulate import Source
+from qjax._simulate import Simulation, Source
 
 
 def sample(
@@ -21,6 +26,7 @@ def sample(
     initial: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     precision: lax.PrecisionLike = None,
+    mesh: Mesh | None = None,
 ) -> Int32[Array, "*batch shots wires"]:
     """Measured bits of `wires` (default: all), from the normalised state.
 
@@ -32,8 +38,14 @@ def sample(
     """
     check_key(key)
     shots = as_count(shots, "shots", minimum=1)
-    weights = probs(source, wires, initial=initial, dtype=dtype, precision=precision)
-    bits, possible = draw_bits(key, lax.stop_gradient(weights), shots)
+    options: dict[str, Any] = {"initial": initial, "dtype": dtype, "precision": precision}
+    num_wires = Simulation.of(source, **options).circuit.num_wires
+    if mesh is None or not (split := split_of(mesh, num_wires)).wires:
+        bits, possible = draw_bits(key, lax.stop_gradient(probs(source, wires, **options)), shots)
+    else:
+        chosen = measured_wires(wires, num_wires)
+        weights = lax.stop_gradient(probs(source, mesh=mesh, **options))
+        bits, possible = draw_split(mesh, split, key, weights, shots, chosen)
     if not is_traced(possible) and not possible:
         raise ValueError("source must have a finite norm above zero to be sampled, but has not.")
     return bits

@@ -13,8 +13,8 @@ from jax.typing import ArrayLike, DTypeLike
 
 from qjax._circuit.circuit import Circuit, Node
 from qjax._circuit.values import as_numbers
-from qjax._circuit.wires import Wires, as_width
-from qjax._compiler.operations import lower
+from qjax._circuit.wires import MAX_SPLIT_WIRES, MAX_WIRES, Wires, as_width
+from qjax._compiler.lowering import lower
 from qjax._compiler.program import Packer, Program, pack_calls
 from qjax._runtime.arithmetic import HIGHEST, as_dtype
 from qjax._runtime.evolve import Evolve
@@ -49,7 +49,7 @@ def as_state(value: Any, what: str, num_wires: int | None = None) -> tuple[Any, 
             f"{what} must be a state of shape (..., 2**n), but has shape {np.shape(state)}. "
             "amplitudes(x) pads a vector to a power of two."
         )
-    return state, as_width(size.bit_length() - 1, f"The number of wires of {what}")
+    return state, as_width(size.bit_length() - 1, f"The number of wires of {what}", MAX_SPLIT_WIRES)
 
 
 def complex_dtype(values: Any, dtype: DTypeLike | None = None) -> np.dtype:
@@ -115,20 +115,25 @@ class Simulation(NamedTuple):
         self, readout: Readout, measured: Mapping[int, str] | None = None, arrays: Any = ()
     ) -> Any:
         """`readout` of each final state. It may look only at the wires and bases `measured`."""
+        if self.circuit.num_wires > MAX_WIRES:
+            raise ValueError(
+                f"The circuit has {self.circuit.num_wires} wires, but at most {MAX_WIRES} can be "
+                "indexed on one device. Pass mesh= to split the state over several."
+            )
         program, operands = self.program(measured)
-        job = _Job(Evolve(program, self.precision), readout, self.dtype)
+        job = Job(Evolve(program, self.precision), readout, self.dtype)
         return simulate(job, operands, self.initial, arrays)
 
 
 @dataclass(frozen=True)
-class _Job:
+class Job:
     evolve: Evolve
     readout: Readout
     dtype: np.dtype
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def simulate(job: _Job, operands: list[Array], initial: Array | None, arrays: Any) -> Any:
+def simulate(job: Job, operands: list[Array], initial: Array | None, arrays: Any) -> Any:
     program, real = job.evolve.program, np.finfo(job.dtype).dtype
     operands = [
         as_dtype(array, job.dtype if operand.is_complex else real)

@@ -14,6 +14,8 @@ from qjax._circuit.values import as_bits, as_numbers, as_reals, is_traced
 from qjax._circuit.wires import as_width
 from qjax._simulate import complex_dtype
 
+_MAX_HALVINGS = 16  # past these, `unitary_from` gives another unitary than the exponential
+
 
 def amplitudes(
     x: ArrayLike | Sequence[ArrayLike], n: int | None = None, *, dtype: DTypeLike | None = None
@@ -23,19 +25,21 @@ def amplitudes(
     >>> qj.amplitudes([3, 0, 4]).real
     Array([0.6, 0. , 0.8, 0. ], dtype=float32)
     """
-    x = as_numbers(x, "x of amplitudes")
-    size = np.shape(x)[-1] if np.ndim(x) else 0
+    values = as_numbers(x, "x of amplitudes")
+    size = np.shape(values)[-1] if np.ndim(values) else 0
     if size == 0:
-        raise ValueError(f"x of amplitudes must have shape (..., size), but has {np.shape(x)}.")
+        raise ValueError(
+            f"x of amplitudes must have shape (..., size), but has {np.shape(values)}."
+        )
     n = as_width(max(1, (size - 1).bit_length()) if n is None else n, "n of amplitudes")
     if size > 1 << n:
         raise ValueError(
             f"x of amplitudes has {size} entries, but {n} wires hold {1 << n}. "
             f"Use n={(size - 1).bit_length()} or more."
         )
-    if not is_traced(x) and not np.asarray(x).any(axis=-1).all():
+    if not is_traced(values) and not np.asarray(values).any(axis=-1).all():
         raise ValueError("x of amplitudes is all zero, and cannot be normalised. Add a constant.")
-    return _normalised(x, n, complex_dtype(x, dtype))
+    return _normalised(values, n, complex_dtype(values, dtype))
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
@@ -100,12 +104,9 @@ def _exponential(params: Array, dtype: np.dtype) -> Array:
         return jnp.where(done < halvings, matmul(matrix, matrix), matrix), None
 
     terms = 11 if dtype == np.complex64 else 18
-    powers = np.arange(terms - 1, 0, -1).astype(dtype)
+    powers = jnp.arange(terms - 1, 0, -1).astype(dtype)
     matrix, _ = lax.scan(add_term, identity + scaled / terms, powers)
-    matrix, _ = lax.scan(square, matrix, np.arange(_MAX_HALVINGS))
+    matrix, _ = lax.scan(square, matrix, jnp.arange(_MAX_HALVINGS))
     for _ in range(2):
         matrix = matmul(matrix, 1.5 * identity - 0.5 * matmul(matrix.conj().mT, matrix))
     return matrix
-
-
-_MAX_HALVINGS = 16  # larger parameters give another unitary than the exponential

@@ -11,6 +11,7 @@ import numpy as np
 from qjax._circuit.gate import Gate
 from qjax._circuit.values import as_bits, is_traced
 from qjax._circuit.wires import (
+    MAX_SPLIT_WIRES,
     LayerLike,
     WiresLike,
     as_layer,
@@ -60,7 +61,7 @@ class Circuit:
     gates: tuple[Node, ...]
 
     def __init__(self, n: int, gates: "Gates" = ()) -> None:
-        n = as_width(n, "The number of wires of a Circuit")
+        n = as_width(n, "The number of wires of a Circuit", MAX_SPLIT_WIRES)
         nodes = flatten(gates)
         for gate in all_gates(nodes):
             check_in_range(gate.wires, n, gate.name)

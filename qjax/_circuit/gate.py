@@ -11,7 +11,7 @@ import numpy as np
 
 from qjax._circuit.actions import Action
 from qjax._circuit.observables import Measurable, Observable
-from qjax._circuit.values import as_reals
+from qjax._circuit.values import as_reals, is_traced
 from qjax._circuit.wires import LayerLike, Wires, as_layer
 
 
@@ -172,6 +172,6 @@ class Gate(Measurable):
 def _describe(value: Any) -> str:
     if type(value) is tuple:
         return f"[{', '.join(map(_describe, value))}]"
-    if isinstance(value, jax.core.Tracer) or np.ndim(value) > 0:
+    if is_traced(value) or np.ndim(value) > 0:
         return jax.typeof(value).str_short(short_dtypes=True)
     return f"{value:g}" if np.isscalar(value) else str(value)

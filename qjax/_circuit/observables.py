@@ -97,7 +97,7 @@ class Observable(Measurable):
     @staticmethod
     def from_terms(terms: Iterable[tuple[Any, str, Wires]]) -> "Observable":
         return Observable(
-            tuple(Terms(c, (), TermsForm((make_word(*word),), ())) for c, *word in terms)
+            tuple(Terms(c, (), TermsForm((make_word(word, on),), ())) for c, word, on in terms)
         )
 
     def tree_flatten(self) -> tuple[tuple[Terms, ...], None]:

@@ -6,10 +6,12 @@ from collections.abc import Iterable
 from typing import Any, SupportsIndex
 
 import jax
+import jax.core
 import numpy as np
 
 # A state of n wires is held as 2**(n + 1) reals, and XLA indexes them in 32 bits.
 MAX_WIRES = 30
+MAX_SPLIT_WIRES = 40  # over a mesh of 1,024 devices
 
 Wires = tuple[int, ...]
 WiresLike = SupportsIndex | Iterable[SupportsIndex]
@@ -42,12 +44,12 @@ def as_count(value: Any, what: str, minimum: int = 0) -> int:
     return count
 
 
-def as_width(value: Any, what: str) -> int:
+def as_width(value: Any, what: str, limit: int = MAX_WIRES) -> int:
     """`value` as a number of wires that can be simulated."""
     width = as_count(value, what, minimum=1)
-    if width > MAX_WIRES:
+    if width > limit:
         raise ValueError(
-            f"{what} is {width}, but a state of at most {MAX_WIRES} wires can be indexed. "
+            f"{what} is {width}, but a state of at most {limit} wires can be indexed. "
             "Use fewer wires."
         )
     return width

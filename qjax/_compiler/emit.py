@@ -1,6 +1,7 @@
 """Turning the chosen stretches into the steps and tables that the runtime runs."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +10,9 @@ import jax
 import numpy as np
 
 from qjax._circuit.actions import Rotation
+from qjax._circuit.words import word_masks
 from qjax._compiler.bit_tables import (
+    RealWord,
     index_map,
     real_word,
     run_length,
@@ -18,6 +21,7 @@ from qjax._compiler.bit_tables import (
     xor_tables,
 )
 from qjax._compiler.cost import Costs
+from qjax._compiler.device_actions import DeviceRotation, Exchange, Letters
 from qjax._compiler.layout import PLANE, RUN_BITS, Placed
 from qjax._compiler.nodes import Facts, pair_form
 from qjax._compiler.operations import Op
@@ -26,6 +30,7 @@ from qjax._compiler.program import Program, Ref, RepeatedCalls
 from qjax._compiler.schedule import flips_of
 from qjax._compiler.steps import (
     SHARED_ANGLES,
+    AllToAll,
     Block,
     Gather,
     Grow,
@@ -65,7 +70,7 @@ def _stack(trees: Sequence[Any]) -> Any:
 
 class _Emitter:
     def __init__(self, program: Program, facts: Facts, costs: Costs) -> None:
-        self._facts, self._costs = facts, costs
+        self._facts, self._costs, self._split = facts, costs, program.split
         self._real = np.dtype(f"f{costs.real_bytes}")
         loops = (call for call in program.calls if isinstance(call, RepeatedCalls))
         self._height = max((loop.height for loop in loops), default=0)
@@ -187,9 +192,11 @@ class _Emitter:
         elif group.kind == "pair":
             pair, reads = self._pair(placed)
             steps.append(pair)
+        elif group.ops and isinstance(group.ops[0].action, Exchange):
+            steps.append(AllToAll(group.ops[0].action))
         elif group.kind == "register":
             ((action, _, ref, _),) = group.ops
-            assert not isinstance(action, Rotation)
+            assert not isinstance(action, Rotation | Exchange)
             pool = self.homes[ref.operand][0] if ref else None
             steps.append(Register(action, pool, self._facts.is_unitary(action)))
             reads = {pool: [ref]} if pool else {}
@@ -197,22 +204,28 @@ class _Emitter:
         return Stage(tuple(steps), frozenset(op.ref.operand for op in group.ops if op.ref)), reads
 
     def _turn(self, placed: Placed, padded: bool) -> tuple[Turn, Reads]:
-        shift = shifts(placed.order)
-        found: dict[Pool, list[Any]] = {}
+        shift, split = shifts(placed.order), self._split
+        found: dict[Pool, list[tuple[Ref | None, float, RealWord, Letters]]] = {}
         for op in placed.group.ops:
-            assert isinstance(op.action, Rotation)
-            for speed, word in op.action.terms:
+            action = op.action
+            assert isinstance(action, Rotation)
+            outers = action.outer if isinstance(action, DeviceRotation) else itertools.repeat(())
+            for (speed, word), outer in zip(action.terms, outers):
                 real = real_word(zip(op.wires, word), shift, times_i=True)
-                found.setdefault(self._pool(op), []).append((op.ref, (speed / (2 * math.pi), real)))
-        terms, reads = {}, {}
+                found.setdefault(self._pool(op), []).append((op.ref, speed / math.tau, real, outer))
+        terms, reads, outer_masks = {}, {}, {}
         for pool, entries in found.items():
             size = padded_size(len(entries)) if padded else len(entries)
-            terms[pool] = signed_terms((term for _, term in entries), size, self._real)
-            reads[pool] = [ref for ref, _ in entries] + [None] * (size - len(entries))
-        _, (_, real) = next(iter(found.values()))[0]
+            refs, speeds, words, outers = zip(*entries)
+            terms[pool] = signed_terms(zip(speeds, words), size, self._real)
+            reads[pool] = [*refs] + [None] * (size - len(entries))
+            if any(outers):
+                on_device = ((1.0, RealWord(1, word_masks(each, split.shifts))) for each in outers)
+                outer_masks[pool] = signed_terms(on_device, size, self._real).masks
+        flip = next(iter(found.values()))[0][2].masks.flip
         run = run_length(1 << len(shift), self._costs.batch)
-        run = 1 if real.masks.flip % run else run
-        return Turn(terms, np.uint32(real.masks.flip // run), run), reads
+        run = 1 if flip % run else run
+        return Turn(terms, np.uint32(flip // run), outer_masks, run, split), reads
 
     def _pool(self, op: Op) -> Pool:
         return self.homes[op.ref.operand][0] if op.ref else SHARED_ANGLES

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from qjax._circuit.actions import Rotation
 from qjax._circuit.wires import Wires
+from qjax._compiler.device_actions import Exchange
 from qjax._compiler.schedule import Group
 
 PLANE = -1
@@ -101,6 +102,8 @@ class Layout:
         if group.kind == "register":
             action = group.ops[0].action
             assert not isinstance(action, Rotation)
+            if isinstance(action, Exchange):
+                return _leading(group.wires[: len(action.places)], order)
             controls = len(action.controls)
             return _leading([*group.wires[:controls], PLANE, *group.wires[controls:]], order)
         if group.kind == "pair":

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qjax._circuit.actions import Action, ArrayAction, Constant, Rotation, common_basis, word_matrix
+from qjax._compiler.device_actions import DeviceArray, DeviceRotation, Exchange
 from qjax._compiler.frontier import Node
 from qjax._compiler.operations import Op
 
@@ -31,7 +32,7 @@ class Facts(NamedTuple):
     def is_per_sample(self, op: Op) -> bool:
         return op.ref is not None and self.per_sample[op.ref.operand]
 
-    def is_unitary(self, action: Action) -> bool:
+    def is_unitary(self, action: Action | Exchange) -> bool:
         if not isinstance(action, ArrayAction):
             return True
         return action.unitarity == "known" or (
@@ -48,9 +49,9 @@ class Coupling(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def pair_form(action: Action) -> Coupling | None:
+def pair_form(action: Action | Exchange) -> Coupling | None:
     """Of a rotation that couples two basis states of three or more wires, and so skips most."""
-    if not isinstance(action, Rotation) or len(action.bases) < 3:
+    if type(action) is not Rotation or len(action.bases) < 3:
         return None
     word = action.terms[0][1]
     controls = word[: len(word) - len(word.lstrip("01"))]
@@ -65,7 +66,7 @@ def pair_form(action: Action) -> Coupling | None:
     return Coupling(first, second, complex(generator[tuple(entries[0])]))
 
 
-def own_kind(action: Action) -> str:
+def own_kind(action: Action | Exchange) -> str:
     """The kind of step that runs an action outside a window."""
     if isinstance(action, Rotation):
         return "diagonal" if action.is_diagonal else "pair" if pair_form(action) else "rotation"
@@ -84,6 +85,7 @@ def make_nodes(ops: Iterable[Op], strategy: Strategy, facts: Facts) -> list[Node
     for op in _diagonalised(ops, strategy, facts):
         action, kind = op.action, own_kind(op.action)
         fits = len(op.wires) <= widest and not facts.is_per_sample(op)
+        fits &= not isinstance(action, DeviceArray | DeviceRotation | Exchange)
         if isinstance(action, ArrayAction):
             fits &= action.kind == "matrix" and not action.controls and facts.is_unitary(action)
         elif fits and len(op.wires) == 1:
@@ -115,9 +117,9 @@ _OUT_OF_Z = {basis: change.inverted() for basis, change in _INTO_Z.items()}
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def diagonal_form(action: Action) -> Rotation | None:
+def diagonal_form(action: Action | Exchange) -> Rotation | None:
     """A rotation with Z for each X and Y, if a change of basis on one or two wires does that."""
-    if not isinstance(action, Rotation) or "?" in action.bases:
+    if type(action) is not Rotation or "?" in action.bases:
         return None
     if sum(basis in "XY" for basis in action.bases) not in (1, 2):
         return None

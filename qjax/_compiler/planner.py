@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from qjax._circuit.wires import Wires
 from qjax._compiler.cost import Costs, Estimate
 from qjax._compiler.layout import PLANE, Layout, canonical
+from qjax._compiler.lowering import light_cone, lower
 from qjax._compiler.nodes import Facts, Strategy, diagonal_form, own_kind
 from qjax._compiler.operations import (
     Item,
@@ -15,8 +16,6 @@ from qjax._compiler.operations import (
     OpLoop,
     all_ops,
     count_ops,
-    light_cone,
-    lower,
     select_passes,
 )
 from qjax._compiler.program import Program
@@ -36,7 +35,7 @@ def choose_stretches(program: Program, facts: Facts, costs: Costs) -> Sequence[S
     planner = _Planner(facts, costs)
 
     def arranged(items: Sequence[Item]) -> tuple[Estimate, list[Stretch]]:
-        if program.measured is not None:
+        if program.measured is not None and not program.split.wires:
             items = light_cone(items, dict(program.measured))
         groups = _ending_in((PLANE, *wires), planner.groups(items, start), start)
         stretches = arrange(groups, start, facts, costs)

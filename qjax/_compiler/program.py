@@ -12,6 +12,7 @@ import numpy as np
 from qjax._circuit.actions import ArrayAction
 from qjax._circuit.circuit import Node, Repeat, Stacked
 from qjax._circuit.gate import Form
+from qjax._compiler.device_actions import WHOLE, Split
 
 Shape = tuple[int, ...]
 
@@ -62,6 +63,7 @@ class Program:
     from_zero: bool
     # The wires measured afterwards, each with its basis; None if the whole state is wanted.
     measured: tuple[tuple[int, str], ...] | None
+    split: Split = WHOLE
 
     @functools.cached_property
     def _hash(self) -> int:

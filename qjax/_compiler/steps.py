@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 
 from qjax._circuit.actions import ArrayAction, Constant
+from qjax._compiler.device_actions import Exchange, Split
 
 Table = Any  # a NumPy array, or one row of a stack of them inside a scan
 _STATIC = {"static": True}
@@ -81,7 +82,9 @@ class Turn:
 
     terms: dict[Pool, SignedTerms]
     flip: Table  # of the index of a row
+    outer: dict[Pool, Table]  # on a split state, the masks of each term for the device's number
     run: int = field(metadata=_STATIC)
+    split: Split = field(metadata=_STATIC)
 
 
 @_pytree
@@ -110,7 +113,15 @@ class Register:
     unitary: bool = field(metadata=_STATIC)
 
 
-Step = Grow | Gather | Window | Turn | Pair | Register
+@_pytree
+@dataclass(frozen=True)
+class AllToAll:
+    """Trades the leading wires for global ones."""
+
+    exchange: Exchange = field(metadata=_STATIC)
+
+
+Step = AllToAll | Grow | Gather | Window | Turn | Pair | Register
 
 
 class WindowTables(NamedTuple):

@@ -8,7 +8,7 @@ any fixed gates between them multiplied into A, B and C here, in double precisio
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -94,7 +94,7 @@ def _reorder(source: Sequence[int], target: Sequence[int]) -> np.ndarray:
     return _row_order(tuple(map(source.index, target)))
 
 
-def _real(matrices: np.ndarray) -> np.ndarray:
+def _real(matrices: Any) -> np.ndarray:
     return np.block([[matrices.real, -matrices.imag], [matrices.imag, matrices.real]])
 
 

@@ -36,9 +36,8 @@ class Setting(NamedTuple):
 @jax.custom_jvp
 def _empty_loop(arrays: Any) -> Any:
     """A barrier that lasts: XLA's CPU compiler drops its own before it fuses or schedules."""
-    return lax.while_loop(
-        lambda _: lax.optimization_barrier(False), lax.optimization_barrier, arrays
-    )
+    body = functools.partial(jax.tree.map, lax.optimization_barrier)
+    return lax.while_loop(lambda _: lax.optimization_barrier(False), body, arrays)
 
 
 _empty_loop.defjvp(lambda primals, tangents: (_empty_loop(*primals), *tangents))
@@ -50,15 +49,21 @@ def as_dtype(array: Array, dtype: Any) -> Array:
     return array if array.dtype == dtype else array.astype(dtype)
 
 
-_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+# These use lax, since jax.numpy's indexing would need 64 bits for the 2**31 reals of 30 wires.
+_IN_BOUNDS = lax.GatherScatterMode.PROMISE_IN_BOUNDS
 
 
 def take_rows(array: Array, rows: Any, unique: bool = True) -> Array:
-    return jnp.asarray(array).at[rows].get(unique_indices=unique, **_IN_BOUNDS)
+    """`array[rows]`."""
+    within = tuple(range(rows.ndim, rows.ndim + array.ndim - 1))
+    axes, sizes = lax.GatherDimensionNumbers(within, (0,), (0,)), (1, *array.shape[1:])
+    return lax.gather(array, rows[..., None], axes, sizes, unique_indices=unique, mode=_IN_BOUNDS)
 
 
 def put_rows(array: Array, rows: Array, values: Array) -> Array:
-    return array.at[rows].set(values, unique_indices=True, **_IN_BOUNDS)
+    """`array.at[rows].set(values)`, for distinct rows."""
+    axes = lax.ScatterDimensionNumbers(tuple(range(rows.ndim, values.ndim)), (0,), (0,))
+    return lax.scatter(array, rows[..., None], values, axes, unique_indices=True, mode=_IN_BOUNDS)
 
 
 def trailing(array: Array, ndim: int) -> Array:
@@ -92,7 +97,7 @@ def flipped(state: Array, flip: Array) -> Array:
     return take_rows(state, lax.iota(jnp.uint32, len(state)) ^ flip)
 
 
-def real_matrix(matrix: Array) -> Array:
+def real_matrix(matrix: Any) -> Array:
     """The real matrix that acts on (real parts, imaginary parts) as `matrix` does."""
     real, imaginary = matrix.real, matrix.imag
     rows = (jnp.concatenate([real, -imaginary], 1), jnp.concatenate([imaginary, real], 1))

@@ -10,8 +10,9 @@ from jax import Array
 from qjax._circuit.actions import ArrayAction
 from qjax._compiler.cost import Costs
 from qjax._compiler.emit import Compiled, compile_program
+from qjax._compiler.lowering import lower
 from qjax._compiler.nodes import Facts
-from qjax._compiler.operations import all_ops, lower
+from qjax._compiler.operations import all_ops
 from qjax._compiler.program import Program
 from qjax._compiler.steps import SHARED_ANGLES
 from qjax._runtime.arithmetic import Setting, over_batch, unbatched_like

@@ -45,9 +45,13 @@ class WordSum:
             over_batch(array.reshape(count, *batch[: len(batch) * mapped]), batch)
             for array, count, mapped in zip(arrays, self.counts, context.per_sample)
         ]
+        return take_rows(jnp.concatenate(vectors), self.rows, unique=False)
+
+    @property
+    def rows(self) -> np.ndarray:
+        """Where each word's coefficient is, when the operands are joined."""
         starts = np.cumsum((0, *self.counts))
-        rows = np.array([starts[ref.operand] + ref.offset for ref in self.coefficients], np.int32)
-        return take_rows(jnp.concatenate(vectors), rows, unique=False)
+        return np.array([starts[ref.operand] + ref.offset for ref in self.coefficients], np.int32)
 
     def apply(self, context: Context, weights: Array, state: Array) -> Array:
         """`Σ weights[w] · word_w · state`."""

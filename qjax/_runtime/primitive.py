@@ -138,7 +138,7 @@ def _evaluate(
     samples = math.prod(size for size, _ in outer + inner)
     context = Context(platform, batch, tuple(mapped), samples, devices)
 
-    function = functools.partial(_evaluate_stage, call, context)
+    function: Any = functools.partial(_evaluate_stage, call, context)
     for axis in reversed(call.outer):
         function = jax.vmap(function, in_axes=tuple(0 if flag else None for flag in axis))
     mesh = _mesh_holder(avals).sharding.mesh
@@ -259,7 +259,7 @@ def _batch(_: Any, arguments: Any, dims: Any, *, call: _Call) -> tuple[list[Arra
     return outputs, [0] * len(outputs)
 
 
-def _jvp(primals: Any, tangents: Any, *, call: _Call) -> tuple[list[Array], list[Array]]:
+def _jvp(primals: Any, tangents: Any, *, call: _Call) -> tuple[Any, Any]:
     wanted = tuple(index for index, tangent in enumerate(tangents) if type(tangent) is not ad.Zero)
     inputs, directions = ([items[index] for index in wanted] for items in (primals, tangents))
     if call.stage != "value":

@@ -9,13 +9,18 @@ import jax.numpy as jnp
 from jax import Array
 
 from qjax._circuit.actions import Constant
+from qjax._compiler.device_actions import DeviceArray
 from qjax._compiler.steps import Register
 from qjax._runtime.arithmetic import Setting, cos_sin, real_matrix, trailing
+from qjax._runtime.devices import device_part
 from qjax._runtime.rules import Backward, Operand, Rules
 
 
 def _register_numbers(step: Register, operand: Operand) -> Array | None:
-    return operand.values[step.pool][0] if step.pool else None
+    if step.pool is None:
+        return None
+    array = operand.values[step.pool][0]
+    return device_part(step.action, array) if isinstance(step.action, DeviceArray) else array
 
 
 def _act(step: Register, array: Any, planes: Array, setting: Setting) -> Array:

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from qjax._compiler.steps import (
+    AllToAll,
     Gather,
     Grow,
     IndexMap,
@@ -41,6 +42,7 @@ from qjax._runtime.arithmetic import (
     trailing,
     unbatched_like,
 )
+from qjax._runtime.devices import ALL_TO_ALL_RULES, device_factors
 from qjax._runtime.registers import REGISTER_RULES
 from qjax._runtime.rules import Backward, Operand, Rules
 
@@ -57,7 +59,8 @@ def _grow(step: Grow, _: None, state: Array, setting: Setting) -> Array:
 def _grow_back(step: Grow, _: None, state: Array, cotangent: Array, setting: Setting) -> Backward:
     size, batch = len(state) // step.factor, state.shape[1:]
     shape = (step.before, step.factor, size // step.before, *batch)
-    return Backward(*(x.reshape(shape)[:, 0].reshape(size, *batch) for x in (state, cotangent)))
+    before, carried = (x.reshape(shape)[:, 0].reshape(size, *batch) for x in (state, cotangent))
+    return Backward(before, carried)
 
 
 # Gather
@@ -80,7 +83,8 @@ def _gather(step: Gather, _: None, state: Array, setting: Setting) -> Array:
 def _gather_back(
     step: Gather, _: None, state: Array, cotangent: Array, setting: Setting
 ) -> Backward:
-    return Backward(*(_permute(step.back, step.run, x, setting) for x in (state, cotangent)))
+    before, carried = (_permute(step.back, step.run, x, setting) for x in (state, cotangent))
+    return Backward(before, carried)
 
 
 # Window
@@ -139,7 +143,12 @@ def _window_back(
 
 
 def _turn_numbers(step: Turn, operand: Operand) -> dict[Pool, Array]:
-    return {pool: operand.values[pool][: len(terms.weights)] for pool, terms in step.terms.items()}
+    angles = {
+        pool: operand.values[pool][: len(terms.weights)] for pool, terms in step.terms.items()
+    }
+    for pool, masks in step.outer.items():
+        angles[pool] *= trailing(device_factors(step.split, masks), angles[pool].ndim)
+    return angles
 
 
 def _waves(step: Turn, angles: dict[Pool, Array], state: Array, setting: Setting) -> Any:
@@ -184,7 +193,8 @@ def _turn_back(
         totals = {pool: term_totals(terms, products, setting) for pool, terms in step.terms.items()}
         return {pool: 2 * math.pi * unbatched_like(angles[pool], totals[pool]) for pool in totals}
 
-    return Backward(*(_turned(step, cos, -sin, x, setting) for x in (state, cotangent)), gradient)
+    before, carried = (_turned(step, cos, -sin, x, setting) for x in (state, cotangent))
+    return Backward(before, carried, gradient)
 
 
 # Pair
@@ -226,7 +236,7 @@ def _pair(step: Pair, angle: Array, state: Array, setting: Setting) -> Array:
 def _pair_back(
     step: Pair, angle: Array, state: Array, cotangent: Array, setting: Setting
 ) -> Backward:
-    undone, (pairs, cotangents) = _turn_pairs(step, -angle, [state, cotangent], setting)
+    (before, carried), (pairs, cotangents) = _turn_pairs(step, -angle, [state, cotangent], setting)
 
     def gradient() -> Array:
         slopes = setting.fence(_pair_speeds(step, pairs) * _pair_partners(step, pairs))
@@ -235,10 +245,11 @@ def _pair_back(
             return (cotangents * slopes).sum(summed)
         return jnp.tensordot(cotangents, slopes, (summed, summed), precision=HIGHEST)
 
-    return Backward(*undone, gradient)
+    return Backward(before, carried, gradient)
 
 
 _RULES = {
+    AllToAll: ALL_TO_ALL_RULES,
     Grow: Rules(_grow, _grow_back),
     Gather: Rules(_gather, _gather_back),
     Window: Rules(_window, _window_back, _window_numbers),

@@ -107,7 +107,7 @@ def test_a_sharded_batch_gathers_nothing(how, depth, rng):
     expected = jax.jit(jax.grad(loss))(weights, xs)
 
     kind = AxisType.Explicit if how == "explicit" else AxisType.Auto
-    mesh = jax.make_mesh((4,), ("batch",), (kind,), devices=jax.devices("cpu"))
+    mesh = jax.make_mesh((4,), ("batch",), (kind,), devices=jax.devices("cpu")[:4])
     sharded = loss
     if how == "shard_map":
         mean = lambda w, xs: jax.lax.pmean(loss(w, xs), "batch")  # noqa: E731

@@ -1,0 +1,1 @@
+"""Simulations whose amplitudes are split over the devices of a mesh."""
