@@ -56,12 +56,12 @@ def _spectrum(action: Action) -> Spectrum | None:
         return Spectrum(0.5, 0.5, 2)  # each entry is a controlled rotation
     if not isinstance(action, Rotation):
         return None
-    if len(action.terms) > 1:
+    (coefficient, word), *others = action.terms
+    if others:
         # Controls only add zeros, and would make the generator's matrix large.
         controls = min(len(word) - len(word.lstrip("01")) for _, word in action.terms)
         size = Rotation(tuple((c, word[controls:]) for c, word in action.terms)).frequency
         return Spectrum(size, size, 2)
-    coefficient, word = action.terms[0]
     size, has_zeros = abs(coefficient), bool(set(word) & set("01"))
     if set(word) & set("XYZ"):
         return Spectrum(size, size, 2) if has_zeros else Spectrum(size, 2 * size, 1)
