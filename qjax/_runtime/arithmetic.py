@@ -122,13 +122,14 @@ def cos_sin(turns: Array) -> tuple[Array, Array]:
     return jnp.where(quadrant < 2, cos, -cos), jnp.where(quadrant < 2, sin, -sin)
 
 
-def _sign_tables(
-    terms: SignedTerms, size: int, samples: int, whole: bool = False
-) -> tuple[Array, Array]:
-    """Two short tables, `(high, terms)` and `(low, terms)`, whose outer product is the terms."""
+def _low_size(terms: SignedTerms, size: int, batch: Sequence[int]) -> int:
     # With more samples than terms, one full table is smaller than the states that it meets.
-    whole |= samples >= 2 * max(len(terms.weights), 8)
-    low = 1 if whole else 1 << (size.bit_length() // 2)
+    is_whole = math.prod(batch) >= 2 * max(len(terms.weights), 8)
+    return 1 if is_whole else 1 << (size.bit_length() // 2)
+
+
+def sign_tables(terms: SignedTerms, size: int, low: int) -> tuple[Array, Array]:
+    """Two tables, `(size // low, terms)` and `(low, terms)`, whose outer product is the terms."""
     signs, tested, value = (terms.masks[None, :, column] for column in range(3))
 
     def table(count: int, step: int, weights: Any) -> Array:
@@ -144,17 +145,15 @@ def _sign_tables(
 def sum_terms(terms: SignedTerms, values: Array, size: int) -> Array:
     """`Σ_t values[t] · term_t(i)` for each basis index i: `(terms, *batch)` to `(size, *batch)`."""
     batch = values.shape[1:]
-    high, low = _sign_tables(terms, size, math.prod(batch), len(values) == 1)
+    high, low = sign_tables(terms, size, _low_size(terms, size, batch))
     scaled = trailing(low.T, values.ndim + 1) * values[:, None]
-    if len(values) == 1:  # elementwise, so that it fuses into its user
-        return trailing(high[:, 0], values.ndim) * scaled[0]
     return jnp.tensordot(high, scaled, 1, precision=HIGHEST).reshape(size, *batch)
 
 
 def term_totals(terms: SignedTerms, weights: Array, setting: Setting) -> Array:
     """`Σ_i weights[i] · term_t(i)` for each term: the transpose of `sum_terms`."""
     size, *batch = weights.shape
-    high, low = _sign_tables(terms, size, math.prod(batch))
+    high, low = sign_tables(terms, size, _low_size(terms, size, batch))
     halves = weights.reshape(len(high), len(low), *batch)
     partial = jnp.tensordot(setting.fence(high.T), halves, 1, precision=HIGHEST)
     return (partial * trailing(low.T, partial.ndim)).sum(axis=1)

@@ -20,6 +20,7 @@ from qjax._runtime.arithmetic import (
     flipped,
     in_rows,
     over_batch,
+    sign_tables,
     sum_terms,
     take_rows,
     term_totals,
@@ -58,10 +59,11 @@ class WordSum:
         run, stacks = plan_words(self.words, self.wires, max(1, context.samples), state.dtype)
 
         def add(total: Array, each: WordPasses) -> tuple[Array, None]:
-            sums = functools.partial(sum_terms, size=len(state))
-            factors = jax.vmap(sums)(each.terms, take_rows(weights, each.words, unique=False))
+            factors = _factors(
+                context, each, take_rows(weights, each.words, False), len(state), run
+            )
             for factor, partners in zip(factors, _partners(context, each, state, run)):
-                total += in_rows(trailing(factor, state.ndim), run) * partners
+                total += trailing(factor, total.ndim) * partners
             return total, None
 
         # Zeros and tables that did not wait for the state would be held all through the circuit.
@@ -105,6 +107,20 @@ class WordSum:
             (found,) = pull(unbatched_like(weights, of_weights()))
         found.append(unbatched_like(state, of_state(weights)) if len(arrays) in wanted else None)
         return [found[index] for index in wanted]
+
+
+def _factors(
+    context: Context, each: WordPasses, weights: Array, size: int, run: int
+) -> list[Array]:
+    """For each group of a pass, what its words multiply each amplitude by, in rows."""
+    if each.words.shape[1] > 1 or run == 1:
+        sums = jax.vmap(functools.partial(sum_terms, size=size))(each.terms, weights)
+        return [in_rows(factor, run) for factor in sums]
+    # One word's factor is an outer product, which fuses into the pass and needs no table.
+    high, low = jax.vmap(functools.partial(sign_tables, size=size, low=run))(each.terms)
+    low = trailing(low[..., 0], weights.ndim) * weights
+    high, low = Setting(context.platform).fence((high, low))
+    return [trailing(rows, columns.ndim + 1) * columns[None] for rows, columns in zip(high, low)]
 
 
 def _partners(context: Context, each: WordPasses, state: Array, run: int) -> list[Array]:

@@ -36,6 +36,7 @@ from qjax._runtime.arithmetic import (
     in_rows,
     outer_xor,
     put_rows,
+    sign_tables,
     sum_terms,
     take_rows,
     term_totals,
@@ -156,8 +157,10 @@ def _waves(step: Turn, angles: dict[Pool, Array], state: Array, setting: Setting
     if sum(map(len, angles.values())) == 1:  # φ is then one angle, with a sign or zero
         ((pool, angle),) = angles.items()
         masks, weight = step.terms[pool]
-        one = jnp.ones_like(weight)
-        signs = trailing(sum_terms(SignedTerms(masks, one), one, len(state)), state.ndim)
+        high, low = sign_tables(SignedTerms(masks, jnp.ones_like(weight)), len(state), step.run)
+        if step.run > 1:  # short tables vectorise over rows; a full one is better not stored
+            high, low = setting.fence((high, low))
+        signs = trailing((high * low.T).ravel(), state.ndim)
         turns = trailing(trailing(weight, angle.ndim) * angle, state.ndim)
         cos, sin = setting.fence(cos_sin(turns))
         waves = jnp.where(signs == 0, 1, cos), signs * sin
