@@ -75,6 +75,14 @@ from qjax._circuit.repeat import repeat
 from qjax._circuit.wires import all_pairs, chain, grid, ring
 from qjax._drawing.svg import draw_svg
 from qjax._drawing.text import draw
+from qjax._interop.convert import (
+    from_pennylane,
+    from_qasm,
+    from_qiskit,
+    load_qasm,
+    to_qasm,
+    to_qiskit,
+)
 from qjax._plan import Plan, plan
 from qjax._run import expval, probs, state, unitary, variance
 from qjax._sampling import counts, sample
@@ -146,6 +154,13 @@ __all__ = [  # noqa: RUF022
     "Projector",
     "DiagonalObservable",
     "matrix",
+    # Other tools' circuits
+    "from_pennylane",
+    "from_qiskit",
+    "to_qiskit",
+    "from_qasm",
+    "load_qasm",
+    "to_qasm",
     # Running
     "state",
     "expval",

@@ -1,0 +1,1 @@
+"""Other tools' circuits. Only the subpackages import an optional package."""

@@ -1,0 +1,104 @@
+"""The public converters. Each imports its optional package when it is called."""
+
+import os
+from collections.abc import Hashable, Iterable
+from pathlib import Path
+from typing import Any
+
+from qjax._circuit.circuit import Circuit
+from qjax._interop.extras import require
+
+
+def from_pennylane(x: Any, wire_order: Iterable[Hashable] | None = None) -> Any:
+    """A PennyLane object in qjax's terms. Templates are decomposed.
+
+    | `x` | Result |
+    |---|---|
+    | A tape, a list of operators or one gate | A `Circuit` |
+    | A Hamiltonian or another observable | An `Observable` |
+    | A quantum function | A function of the same arguments that returns a `Circuit` |
+    | A QNode | A function of the same arguments that returns its measurements |
+
+    JAX can trace both kinds of function. Label `i` is wire `i`, unless `wire_order` or a QNode's
+    device lists the labels.
+
+    >>> import pennylane as qml
+    >>> qj.from_pennylane([qml.H("a"), qml.CNOT(["a", "b"])], wire_order=["a", "b"]).gates
+    (H(wires=0), CNOT(wires=(0, 1)))
+    """
+    require("pennylane", "pennylane")
+    from qjax._interop.pennylane.reader import read
+
+    return read(x, wire_order)
+
+
+def from_qiskit(x: Any) -> Any:
+    """A `Circuit` from a `QuantumCircuit`, or an `Observable` from a `SparsePauliOp`.
+
+    Qubit `i` is wire `i`. A circuit with unbound parameters gives a function from one vector,
+    ordered as `x.parameters`, to a `Circuit`. Final measurements and barriers are dropped.
+
+    >>> from qiskit.quantum_info import SparsePauliOp
+    >>> qj.from_qiskit(SparsePauliOp("ZX", 0.5))
+    0.5 X0 Z1
+    """
+    require("qiskit", "qiskit")
+    from qjax._interop.qiskit.reader import read
+
+    return read(x)
+
+
+def to_qiskit(circuit: Circuit) -> Any:
+    """The `QuantumCircuit` of the same unitary, phase included, with wire `i` as qubit `i`.
+
+    >>> dict(qj.to_qiskit(qj.Circuit(3, qj.H(range(3)))).count_ops())
+    {'h': 3}
+    """
+    require("qiskit", "qiskit")
+    from qjax._interop.qiskit.writer import write
+
+    return write(circuit)
+
+
+def from_qasm(text: str) -> Any:
+    """The `Circuit` of an OpenQASM 2 or 3 program. Wires follow the declared registers in order.
+
+    A program with `input` angles gives a function, as `from_qiskit` does.
+
+    >>> qj.from_qasm('OPENQASM 2.0; include "qelib1.inc"; qreg q[2]; h q;').gates
+    (H(wires=0), H(wires=1))
+    """
+    if not isinstance(text, str):
+        raise TypeError(
+            f"text must be an OpenQASM program as a str, but got {type(text).__name__}. "
+            "Use load_qasm for a file."
+        )
+    require("qiskit", "qiskit")
+    from qjax._interop.qiskit.qasm import loads
+
+    return loads(text.removeprefix("\ufeff"))
+
+
+def load_qasm(path: str | os.PathLike[str]) -> Any:
+    """`from_qasm` of a file. An OpenQASM 2 file may include others from its folder."""
+    require("qiskit", "qiskit")
+    from qjax._interop.qiskit.qasm import load
+
+    return load(Path(path))
+
+
+def to_qasm(circuit: Circuit, version: int = 2) -> str:
+    """OpenQASM of the version's standard gates alone. Only version 3 holds the global phase.
+
+    >>> print(qj.to_qasm(qj.Circuit(2, qj.CNOT((0, 1)))), end="")
+    OPENQASM 2.0;
+    include "qelib1.inc";
+    qreg q[2];
+    cx q[0],q[1];
+    """
+    if version not in (2, 3):
+        raise ValueError(f"version of OpenQASM must be 2 or 3, but got {version!r}.")
+    require("qiskit", "qiskit")
+    from qjax._interop.qiskit.qasm import dumps
+
+    return dumps(circuit, version)

@@ -1,0 +1,217 @@
+"""The PennyLane device `qjax.qubit`."""
+
+# PennyLane makes its names at run time, and the types inferred for them are wrong.
+# pyright: reportAttributeAccessIssue=false, reportArgumentType=false
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import pennylane as qml
+from autograd.numpy.numpy_boxes import ArrayBox
+from pennylane.devices import Device, ExecutionConfig
+from pennylane.devices.modifiers import simulator_tracking, single_tape_support
+from pennylane.devices.preprocess import null_postprocessing, validate_measurements
+from pennylane.math import Interface
+from pennylane.measurements import ClassicalShadowMP, SampleMeasurement, ShadowExpvalMP
+from pennylane.tape import QuantumScript
+
+from qjax._interop.pennylane import job
+from qjax._interop.pennylane.derivatives import Trainable
+
+NAME = "qjax.qubit"
+_JAX = (Interface.JAX, Interface.JAX_JIT)
+_ADJOINT_METHODS = ("best", "adjoint", "backprop", "device")
+_SHADOWS = (ClassicalShadowMP, ShadowExpvalMP)
+
+
+@qml.transform
+def _prepare(tape: QuantumScript, wires: Any) -> Any:
+    tape = job.prepared(tape, wires, NAME)
+    if any(isinstance(measurement, _SHADOWS) for measurement in tape.measurements):
+        return qml.transforms.broadcast_expand(tape)
+    return (tape,), null_postprocessing
+
+
+@qml.transform
+def _differentiable_readout(tape: QuantumScript) -> Any:
+    """Leaves to the user's framework the readouts that the device cannot differentiate."""
+    data = [value for m in tape.measurements if m.obs is not None for value in m.obs.data]
+    if job.reads_directly(tape) and not any(map(_is_differentiated, data)):
+        return (tape,), null_postprocessing
+    tape, read = job.through_state(tape)
+    return (tape,), lambda results: read(results[0])
+
+
+def _is_differentiated(value: Any) -> bool:
+    # PennyLane's own arrays ask for a gradient by default, also where none is being taken.
+    return qml.math.requires_grad(value) and not isinstance(value, np.ndarray)
+
+
+def _autograd_order(value: Any) -> int:
+    """How many of autograd's derivatives are being taken by `value`: it has a box for each."""
+    if not isinstance(value, ArrayBox):
+        return 0
+    return 1 + _autograd_order(qml.math.to_numpy(value, max_depth=1))
+
+
+def _for_torch(vjp: tuple[Any, ...]) -> tuple[Any, ...]:
+    import torch
+
+    if torch.is_grad_enabled():  # in a backward pass, only under create_graph=True
+        raise qml.exceptions.DeviceError(
+            f"The gradients of {NAME} cannot be differentiated again, as create_graph=True asks, "
+            "unless the QNode says so. Give it max_diff=2."
+        )
+    # Torch's gradient by a complex parameter is the conjugate of JAX's and autograd's.
+    return _Gradients(map(np.conj, vjp))
+
+
+class _Gradients(tuple[Any, ...]):
+    """Arrays of any shapes. PennyLane's torch interface squeezes them to see if there are any."""
+
+    def squeeze(self) -> np.ndarray:
+        return np.empty(len(self))
+
+
+@simulator_tracking
+@single_tape_support
+class QjaxQubit(Device):
+    """A state-vector simulator. Make one with `qml.device("qjax.qubit", wires=…)`.
+
+    Args:
+        wires: A number of wires, or their labels. By default, those that each circuit uses.
+        shots: The default number of shots, which PennyLane now prefers on the QNode.
+        seed: A NumPy seed or generator, or a JAX key. "global" draws one from `numpy.random`.
+        c_dtype: complex64 or complex128. The default is complex128, as on PennyLane's devices,
+            except that JAX arguments follow JAX's x64 mode.
+    """
+
+    def __init__(
+        self, wires: Any = None, shots: Any = None, seed: Any = "global", c_dtype: Any = None
+    ) -> None:
+        super().__init__(wires=wires, shots=shots)
+        if c_dtype is not None and np.dtype(c_dtype) not in (np.complex64, np.complex128):
+            raise ValueError(f"c_dtype must be complex64 or complex128, but got {c_dtype!r}.")
+        if isinstance(seed, jax.Array):
+            seed = np.asarray(jax.random.key_data(seed))
+        elif isinstance(seed, str) and seed == "global":
+            seed = np.random.randint(2**31 - 1)
+        self._rng = np.random.default_rng(seed)
+        self._c_dtype = c_dtype
+        self._last_executed: Trainable | None = None
+
+    @property
+    def name(self) -> str:
+        return NAME
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last_executed": None}
+
+    def supports_derivatives(self, execution_config: Any = None, circuit: Any = None) -> bool:
+        if execution_config is None:
+            return True
+        has_shots = bool(self.shots if circuit is None else circuit.shots)
+        return execution_config.gradient_method in _ADJOINT_METHODS and not has_shots
+
+    def supports_vjp(self, execution_config: Any = None, circuit: Any = None) -> bool:
+        return self.supports_derivatives(execution_config, circuit)
+
+    def supports_jvp(self, execution_config: Any = None, circuit: Any = None) -> bool:
+        return self.supports_derivatives(execution_config, circuit)
+
+    def setup_execution_config(self, config: Any = None, circuit: Any = None) -> ExecutionConfig:
+        """Every name for an exact gradient means qjax's adjoint method."""
+        config = config or ExecutionConfig()
+        is_traced_through = config.interface in _JAX and not (circuit is not None and circuit.shots)
+        config = dataclasses.replace(config, convert_to_numpy=not is_traced_through)
+        if not self.supports_derivatives(config, circuit):
+            return config
+        data = [] if circuit is None else circuit.get_parameters(trainable_only=False)
+        order = max([config.derivative_order, *map(_autograd_order, data)])
+        if is_traced_through:
+            method = "backprop"  # PennyLane steps aside, and JAX finds qjax's own rules
+        elif order > 1:
+            method = qml.gradients.param_shift  # a device's derivatives are of first order only
+        else:
+            method = "adjoint"
+        return dataclasses.replace(
+            config,
+            gradient_method=method,
+            derivative_order=order,
+            use_device_gradient=isinstance(method, str),
+            use_device_jacobian_product=method == "adjoint",
+            grad_on_execution=False,
+        )
+
+    def preprocess_transforms(self, execution_config: Any = None) -> Any:
+        pipeline = qml.CompilePipeline()
+        pipeline.add_transform(_prepare, self.wires)
+        pipeline.add_transform(
+            validate_measurements,
+            sample_measurements=lambda m: isinstance(m, (SampleMeasurement, *_SHADOWS)),
+            name=NAME,
+        )
+        if execution_config is not None and execution_config.gradient_method == "adjoint":
+            pipeline.add_transform(_differentiable_readout)
+        return pipeline
+
+    @contextlib.contextmanager
+    def _on_host(self) -> Iterator[Any]:
+        """Gives the dtype for NumPy parameters, whatever JAX's mode and whatever it is tracing."""
+        dtype = np.dtype(self._c_dtype or np.complex128)
+        with jax.enable_x64(dtype == np.complex128), jax.core.eval_context():
+            yield dtype
+
+    def execute(self, circuits: Any, execution_config: Any = None) -> Any:
+        expects_vjp = execution_config is not None and execution_config.use_device_jacobian_product
+        return tuple(self._execute(tape, bool(expects_vjp)) for tape in circuits)
+
+    def _execute(self, tape: QuantumScript, expects_vjp: bool) -> Any:
+        tape = job.prepared(tape, self.wires, NAME)
+        if not job.reads_directly(tape):
+            tape, read = job.through_state(tape, self._rng)
+            return read(self._execute(tape, False))
+        if any(isinstance(value, jax.Array) for value in tape.get_parameters(trainable_only=False)):
+            return job.as_result(job.run(*job.pack(tape, self._c_dtype)[:3]))
+        with self._on_host() as dtype:
+            if expects_vjp and tape.trainable_params:
+                self._last_executed = Trainable(tape, dtype)
+                return self._last_executed.result()
+            return job.as_result([np.array(x)[()] for x in job.run(*job.pack(tape, dtype)[:3])])
+
+    def _trainable(self, tape: QuantumScript, dtype: Any) -> Trainable:
+        ready = job.prepared(tape, self.wires, NAME)
+        if ready.operations != tape.operations or not job.reads_directly(ready):
+            raise qml.exceptions.DeviceError(
+                f"{NAME} differentiates exact tapes of its own gates and measurements. Apply "
+                "the device's preprocess_transforms first, with gradient_method='adjoint'."
+            )
+        trainable = Trainable(ready.copy(trainable_params=tape.trainable_params), dtype)
+        last = self._last_executed
+        return last if last is not None and last.is_same_as(trainable) else trainable
+
+    def compute_vjp(self, circuits: Any, cotangents: Any, execution_config: Any = None) -> Any:
+        with self._on_host() as dtype:
+            vjps = [self._trainable(t, dtype).vjp(each) for t, each in zip(circuits, cotangents)]
+        if execution_config is not None and execution_config.interface == Interface.TORCH:
+            return tuple(map(_for_torch, vjps))
+        return tuple(vjps)
+
+    def _jacobians(self, circuits: Any) -> list[list[tuple[Any, ...]]]:
+        with self._on_host() as dtype:
+            return [self._trainable(tape, dtype).jacobian() for tape in circuits]
+
+    def compute_derivatives(self, circuits: Any, execution_config: Any = None) -> Any:
+        jacobians = self._jacobians(circuits)
+        return tuple(job.as_result([job.as_result(row) for row in rows]) for rows in jacobians)
+
+    def compute_jvp(self, circuits: Any, tangents: Any, execution_config: Any = None) -> Any:
+        def along(row: tuple[Any, ...], tangent: Any) -> Any:
+            return sum(np.tensordot(entry, t, np.ndim(t)) for entry, t in zip(row, tangent))
+
+        pairs = zip(self._jacobians(circuits), tangents)
+        return tuple(job.as_result([along(row, t) for row in rows]) for rows, t in pairs)

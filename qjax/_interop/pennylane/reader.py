@@ -1,0 +1,124 @@
+"""`from_pennylane`, for each kind of argument."""
+
+# PennyLane makes its names at run time, and the types inferred for them are wrong.
+# pyright: reportAttributeAccessIssue=false, reportArgumentType=false
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pennylane as qml
+from pennylane.measurements import MeasurementProcess
+from pennylane.tape import QuantumScript
+
+from qjax._circuit.circuit import Circuit
+from qjax._circuit.wires import as_width
+from qjax._interop.pennylane import job
+from qjax._interop.pennylane.observables import is_observable, read_observable
+from qjax._interop.pennylane.operations import Places, decomposed, rank, read_step
+
+# In a circuit, a prepared state is a dense matrix up to this width, and rotations beyond it.
+_WIDEST_PREPARATION = 10
+
+Order = Sequence[Hashable] | None
+
+
+def read(x: Any, wire_order: Iterable[Hashable] | None) -> Any:
+    order = None if wire_order is None else list(wire_order)
+    if order is not None and len(set(order)) < len(order):
+        raise ValueError(f"The labels of wire_order must be distinct, but got {order}.")
+    if isinstance(x, qml.pauli.PauliWord | qml.pauli.PauliSentence):
+        x = x.operation()
+    if isinstance(x, qml.operation.Operator):
+        if not is_observable(x):
+            return _circuit(QuantumScript([x]), order)
+        with qml.QueuingManager.stop_recording():
+            return read_observable(x, _places(x.wires, order))
+    if isinstance(x, QuantumScript):
+        return _circuit(x, order)
+    if isinstance(x, qml.QNode):
+        return _measuring_function(x, order)
+    if callable(x):
+        return _like(x, lambda *args, **kwargs: _circuit(_record(x, args, kwargs)[0], order))
+    if isinstance(x, list | tuple):
+        return _circuit(QuantumScript(x), order)
+    raise TypeError(
+        "from_pennylane takes an operator, a list of operators, a tape, a quantum function or a "
+        f"QNode, but got {x!r}."
+    )
+
+
+def _like(original: Callable[..., Any], function: Callable[..., Any]) -> Callable[..., Any]:
+    """With the original's name and signature, which `static_argnames` of `jax.jit` reads."""
+    return functools.update_wrapper(function, original, updated=())
+
+
+def _places(labels: Iterable[Hashable], order: Order) -> Places:
+    places = {label: wire for wire, label in enumerate(order or ())}
+    for label in labels:
+        if order is None and isinstance(label, int | np.integer) and label >= 0:
+            places[label] = int(label)
+        elif label not in places:
+            rule = "is not a wire's number" if order is None else f"is not in wire_order={order}"
+            raise ValueError(f"The wire label {label!r} {rule}. List every label in wire_order.")
+    return places
+
+
+def _record(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[QuantumScript, Any]:
+    with qml.queuing.AnnotatedQueue() as queue:
+        returned = function(*args, **kwargs)
+    return QuantumScript.from_queue(queue), returned
+
+
+def _circuit(tape: QuantumScript, order: Order) -> Circuit:
+    operations = decomposed(tape.operations, _WIDEST_PREPARATION, fixed_bits=True)
+    places = _places([*tape.wires, *(label for op in operations for label in op.wires)], order)
+    width = as_width(1 + max(places.values(), default=0), "The number of wires of the circuit")
+    steps = [read_step(op, places) for op in operations]
+    for op, step in zip(operations, steps):
+        if any(np.ndim(value) > rank(step.kind) for value in step.parameters):
+            raise ValueError(
+                f"{op.name} is broadcast over a batch, but a Circuit describes one sample. "
+                "Use jax.vmap for a batch, or convert a QNode."
+            )
+    return Circuit(width, [step.build() for step in steps])
+
+
+def _measuring_function(qnode: Any, order: Order) -> Callable[..., Any]:
+    if qnode.shots:
+        raise ValueError(
+            f"from_pennylane gives exact results, but the QNode has shots={qnode.shots.total_shots}"
+            ". Convert qml.set_shots(qnode, None), or run the QNode on the device qjax.qubit."
+        )
+    wires = qnode.device.wires if order is None else order
+
+    def measure(*args: Any, **kwargs: Any) -> Any:
+        tape, returned = _record(qnode.func, args, kwargs)
+        if not tape.measurements:
+            raise ValueError("A QNode must return measurements, but this one makes none.")
+        with qml.QueuingManager.stop_recording():
+            tapes, combine = qnode.compile_pipeline((tape,))
+            (result,) = combine([_execute(each, wires) for each in tapes])
+        results = [result] if len(tape.measurements) == 1 else result
+        result_of = dict(zip(map(id, tape.measurements), results))
+        leaves, structure = jax.tree.flatten(returned, lambda x: isinstance(x, MeasurementProcess))
+        if not all(id(leaf) in result_of for leaf in leaves):
+            return result
+        return structure.unflatten(result_of[id(leaf)] for leaf in leaves)
+
+    return _like(qnode.func, measure)
+
+
+def _execute(tape: QuantumScript, wires: Any) -> Any:
+    tape, finish = job.prepared(tape, wires, "from_pennylane"), lambda result: result
+    for measurement in tape.measurements:
+        if not isinstance(measurement, qml.measurements.StateMeasurement):
+            raise ValueError(
+                f"{measurement} needs shots, but from_pennylane gives exact results. Convert the "
+                "quantum function and call qjax.sample, or use the device qjax.qubit."
+            )
+    if not job.reads_directly(tape):
+        tape, finish = job.through_state(tape)
+    return finish(job.as_result(job.run(*job.pack(tape)[:3])))

@@ -1,0 +1,1 @@
+"""Qiskit's circuits, and OpenQASM by way of them."""

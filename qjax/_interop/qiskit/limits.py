@@ -1,0 +1,37 @@
+"""How far an import may expand. A few lines can describe more than any memory holds."""
+
+from qjax._circuit.wires import MAX_WIRES
+
+MAX_GATES = 1_000_000
+MAX_CLASSICAL_BITS = 10_000
+MAX_NESTING = 64
+MAX_MATRIX_WIRES = 10
+
+
+def check_registers(qubits: int, bits: int) -> None:
+    for count, limit, what in (qubits, MAX_WIRES, "qubits"), (bits, MAX_CLASSICAL_BITS, "bits"):
+        if count > limit:
+            raise ValueError(
+                f"The program's registers hold {count:,} {what}, but the limit is {limit:,}. "
+                "Declare only those that it uses."
+            )
+
+
+def check_expansion(gates: int, nesting: int) -> None:
+    if nesting > MAX_NESTING:
+        raise ValueError(
+            f"The program nests definitions past the limit of {MAX_NESTING} levels. Flatten them."
+        )
+    if gates > MAX_GATES:
+        raise ValueError(
+            f"The program expands past the limit of {MAX_GATES:,} gates. Build what recurs with "
+            "qjax.repeat."
+        )
+
+
+def check_matrix_width(what: str, width: int, fix: str) -> None:
+    if width > MAX_MATRIX_WIRES:
+        raise ValueError(
+            f"{what} is read as a matrix, within a limit of {MAX_MATRIX_WIRES} qubits, but has "
+            f"{width}. {fix}"
+        )

@@ -1,0 +1,87 @@
+"""A circuit with Qiskit's unbound parameters, as a function of one vector."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from qiskit.circuit import ParameterExpression
+
+from qjax._circuit.circuit import Circuit
+from qjax._circuit.values import as_reals, check_shape
+from qjax._interop.steps import Step, in_layers
+
+
+def is_unbound(value: Any) -> bool:
+    return isinstance(value, ParameterExpression) and bool(value.parameters)
+
+
+def parametrised(
+    width: int, steps: Sequence[Step], parameters: Sequence[Any]
+) -> Callable[[ArrayLike], Circuit]:
+    layers = in_layers(steps, lambda step: tuple(map(is_unbound, step.parameters)))
+    columns = [list(zip(*(step.parameters for step in layer))) for layer in layers]
+    unbound = [column for each in columns for column in each if is_unbound(column[0])]
+    evaluate = _evaluator([value for column in unbound for value in column], parameters)
+    ends = np.cumsum([len(column) for column in unbound])
+
+    def circuit(values: ArrayLike) -> Circuit:
+        """The circuit at `values`, which has an entry for each of Qiskit's parameters in order."""
+        what = "The vector of the circuit's parameters"
+        values = as_reals(values, what)
+        check_shape(values, (len(parameters),), what)
+        angles = iter(jnp.split(evaluate(1.0 * jnp.asarray(values)), ends[:-1]) if unbound else ())
+        gates = []
+        for layer, each in zip(layers, columns):
+            kind, wires = layer[0].kind, [step.wires for step in layer]
+            arrays = [next(angles) if is_unbound(column[0]) else column for column in each]
+            if not kind.forms_layers:
+                arrays, wires = [array[0] for array in arrays], wires[0]
+            gates.append(kind.build(arrays, wires))
+        return Circuit(width, gates)
+
+    return circuit
+
+
+def _evaluator(expressions: Sequence[Any], parameters: Sequence[Any]) -> Callable[[Array], Array]:
+    """All the expressions at once. The affine ones, however many, take one sparse product."""
+    position = {parameter: index for index, parameter in enumerate(parameters)}
+    offsets, entries, curved = np.zeros(len(expressions)), [], {}
+    for row, expression in enumerate(expressions):
+        if (affine := _affine(expression)) is None:
+            curved[row] = _as_function(expression, position)
+        else:
+            offsets[row], slopes = affine
+            entries += [(row, position[parameter], slope) for parameter, slope in slopes.items()]
+    rows, sources, slopes = np.array(entries, float).reshape(-1, 3).T
+
+    def evaluate(values: Array) -> Array:
+        terms = values[sources.astype(int)] * slopes.astype(values.dtype)
+        angles = jnp.asarray(offsets, values.dtype).at[rows.astype(int)].add(terms)
+        if curved:
+            rest = jnp.array([function(values) for function in curved.values()], values.dtype)
+            angles = angles.at[np.array(list(curved))].set(rest)
+        return angles
+
+    return evaluate
+
+
+def _affine(expression: Any) -> tuple[float, dict[Any, float]] | None:
+    if expression.is_symbol():
+        return 0.0, dict.fromkeys(expression.parameters, 1.0)
+    try:
+        slopes = {p: float(expression.gradient(p)) for p in expression.parameters}
+    except (TypeError, RuntimeError):  # a slope that varies, or that Qiskit cannot take
+        return None
+    return float(expression.bind(dict.fromkeys(slopes, 0.0))), slopes
+
+
+def _as_function(expression: Any, position: dict[Any, int]) -> Callable[[Array], Array]:
+    import sympy  # slow to import, and rarely needed
+
+    used = list(expression.parameters)
+    symbols = [parameter.sympify() for parameter in used]
+    function = sympy.lambdify(symbols, expression.sympify(), "jax", dummify=True)
+    return lambda values: function(*(values[position[parameter]] for parameter in used))

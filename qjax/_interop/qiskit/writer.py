@@ -1,0 +1,162 @@
+"""qjax's circuits as Qiskit's. A gate that Qiskit lacks is written from its factors."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.circuit import library
+
+from qjax._circuit.actions import LETTERS, ArrayAction, Constant, Rotation
+from qjax._circuit.circuit import Circuit, Node, Repeat, Stacked
+from qjax._circuit.gate import Gate
+from qjax._circuit.values import is_traced, is_unitary
+from qjax._circuit.wires import Wires
+from qjax._compiler.program import Packer, pack_calls
+from qjax._interop.qiskit.limits import MAX_GATES
+from qjax._interop.qiskit.names import SHARED_GATES
+
+STANDARD_GATES = {
+    name: gate.base_class for name, gate in library.get_standard_gate_name_mapping().items()
+}
+_CLASSES = {gate.name: STANDARD_GATES[name] for name, gate in SHARED_GATES.items()}
+
+
+def write(circuit: Circuit) -> QuantumCircuit:
+    if not isinstance(circuit, Circuit):
+        raise TypeError(f"circuit must be a Circuit, but got {circuit!r}. Write Circuit(n, gates).")
+    if any(map(is_traced, jax.tree.leaves(circuit))):
+        raise TypeError(
+            "A circuit is exported with its angles, but these are traced. Export it outside "
+            "jax.jit, jax.grad and jax.vmap."
+        )
+    if circuit.num_gates > MAX_GATES:
+        raise ValueError(
+            f"At most {MAX_GATES:,} gates are exported, but circuit has {circuit.num_gates:,}."
+        )
+    circuit = jax.device_get(circuit)
+    pack_calls(circuit.gates, Packer())  # refuses leaves that have gained a batch axis
+    result = QuantumCircuit(circuit.num_wires)
+    for gate in _unrolled(circuit.gates):
+        _write_gate(result, gate)
+    return result
+
+
+def _unrolled(nodes: Iterable[Node]) -> Iterator[Gate]:
+    for node in nodes:
+        if not isinstance(node, Repeat):
+            yield from node
+        elif Circuit.tree_unflatten(0, node.body).num_gates:
+            for index in range(node.times)[:: -1 if node.reverse else 1]:
+                yield from _unrolled(_at_pass(node.body, node.height, index))
+
+
+def _at_pass(body: Any, height: int, index: int) -> Any:
+    def is_this_loops(value: Any) -> bool:
+        return isinstance(value, Stacked) and value.height == height
+
+    def pick(value: Any) -> Any:
+        return value.value[index] if is_this_loops(value) else value
+
+    return jax.tree.map(pick, body, is_leaf=is_this_loops)
+
+
+def _append(circuit: QuantumCircuit, operation: Any, wires: Iterable[int], controls: str) -> None:
+    """`operation` on the last of `wires`, where the first hold the bits `controls`."""
+    if controls:
+        operation = operation.control(len(controls), ctrl_state=controls[::-1], annotated=False)
+    circuit.append(operation, list(wires), copy=False)
+
+
+def _write_gate(circuit: QuantumCircuit, gate: Gate) -> None:
+    form = gate.form
+    wires = form.controls + form.layer[0]
+    if not all(np.isfinite(value).all() for value in gate.parameters):
+        raise ValueError(f"{gate!r} cannot be exported, because its numbers are not all finite.")
+    if gate.name in _CLASSES:
+        operation = _CLASSES[gate.name](*map(float, gate.parameters))
+        operation = operation.inverse() if form.inverse else operation
+        _append(circuit, operation, wires, form.control_values)
+        return
+    for action, parameter in form.factors(len(form.layer[0])):
+        value: Any = 1.0 if parameter is None else gate.parameters[parameter]
+        if isinstance(action, Rotation) and _commute(word for _, word in action.terms):
+            for weight, word in action.terms:
+                _write_rotation(circuit, weight * float(value), word, wires)
+        elif isinstance(action, Constant) and np.array_equal(action.target, LETTERS["X"]):
+            _append(circuit, library.XGate(), wires, action.controls)
+        elif isinstance(action, ArrayAction) and action.kind in ("phases", "multiplexer"):
+            _write_table(circuit, action, np.asarray(value, float), wires)
+        elif isinstance(action, ArrayAction) and action.kind == "matrix":
+            _write_matrix(circuit, action, value, wires)
+        else:
+            raise ValueError(
+                f"{gate.name} cannot be exported: it has no decomposition into Qiskit's gates. "
+                "If it is unitary, export its matrix as an Operator."
+            )
+
+
+def _commute(words: Iterable[str]) -> bool:
+    return all(
+        sum("I" not in (a, b) and a != b for a, b in zip(*pair)) % 2 == 0
+        for pair in itertools.combinations(words, 2)
+    )
+
+
+def _write_rotation(circuit: QuantumCircuit, angle: float, word: str, wires: Wires) -> None:
+    """`exp(i angle word)`, whose letters "0" and "1" are controls."""
+    controls = [wire for wire, letter in zip(wires, word) if letter in "01"]
+    values = "".join(letter for letter in word if letter in "01")
+    paulis = [(wire, letter) for wire, letter in zip(wires, word) if letter in "XYZ"]
+    if not paulis:
+        if controls and values[-1] == "1":
+            _append(circuit, library.PhaseGate(angle), controls, values[:-1])
+        elif controls:
+            circuit.x(controls[-1])
+            _append(circuit, library.PhaseGate(angle), controls, values[:-1])
+            circuit.x(controls[-1])
+        else:
+            circuit.global_phase += angle
+        return
+
+    # Gather the word's parity on one wire, turn that wire, and undo the gathering.
+    *others, (target, axis) = paulis
+    gather = QuantumCircuit(circuit.qubits)
+    if others:
+        axis = "Z"
+        for wire, letter in paulis:
+            if letter == "X":
+                gather.h(wire)
+            elif letter == "Y":
+                gather.rx(np.pi / 2, wire)
+        gather.cx([wire for wire, _ in others], target)
+    circuit.compose(gather, inplace=True)
+    _append(circuit, STANDARD_GATES[f"r{axis.lower()}"](-2 * angle), [*controls, target], values)
+    circuit.compose(gather.inverse(), inplace=True)
+
+
+def _write_table(circuit: QuantumCircuit, action: ArrayAction, angles: Any, wires: Wires) -> None:
+    """Phases, or a multiplexer's angles. Controls lengthen the address, and zeros fill the rest."""
+    table = np.zeros((1 << len(action.controls), len(angles)))
+    table[int("0" + action.controls, 2)] = -angles if action.inverse else angles
+    if action.kind == "phases":
+        operation = library.DiagonalGate(np.exp(1j * table.ravel()).tolist())
+    else:
+        operation = library.UCPauliRotGate(table.ravel().tolist(), action.bases[-1])
+    circuit.append(operation, wires[::-1])
+
+
+def _write_matrix(circuit: QuantumCircuit, action: ArrayAction, matrix: Any, wires: Wires) -> None:
+    if not is_unitary(matrix, slack=1e-5):
+        raise ValueError(
+            f"The Operator on wires {wires} cannot be exported, because it is not unitary."
+        )
+    matrix = np.asarray(matrix, complex)
+    if not is_unitary(matrix):  # as after rounding to single precision, which Qiskit refuses
+        left, _, right = np.linalg.svd(matrix)
+        matrix = left @ right
+    controls, targets = wires[: len(action.controls)], wires[len(action.controls) :]
+    operation = library.UnitaryGate(matrix.conj().T if action.inverse else matrix)
+    _append(circuit, operation, controls + targets[::-1], action.controls)

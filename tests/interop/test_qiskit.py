@@ -1,0 +1,189 @@
+import jax
+import numpy as np
+import pytest
+
+import qjax as qj
+from tests import oracle
+from tests.interop.dense import matrix, qiskit_matrix, without_phase
+from tests.oracle import close
+
+qiskit = pytest.importorskip("qiskit")
+qc = pytest.importorskip("qiskit.circuit")
+library = pytest.importorskip("qiskit.circuit.library")
+info = pytest.importorskip("qiskit.quantum_info")
+random_circuit = pytest.importorskip("qiskit.circuit.random").random_circuit
+
+STANDARD = library.get_standard_gate_name_mapping()
+GATES = [name for name, gate in STANDARD.items() if isinstance(gate, qc.Gate)]
+
+
+def holding(operation, spare=1):
+    """A circuit with `operation` on shuffled qubits."""
+    circuit = qiskit.QuantumCircuit(operation.num_qubits + spare)
+    order = np.random.default_rng(1).permutation(circuit.num_qubits)
+    circuit.append(operation, order[: operation.num_qubits].tolist())
+    return circuit
+
+
+def assert_imports(circuit):
+    close(matrix(qj.from_qiskit(circuit)), qiskit_matrix(circuit), 1e-9)
+
+
+def test_qubit_0_is_the_most_significant_wire():
+    circuit = qiskit.QuantumCircuit(2)
+    circuit.x(0)
+    close(qj.state(qj.from_qiskit(circuit)), [0, 0, 1, 0])
+
+
+@pytest.mark.parametrize("name", GATES)
+def test_standard_gates_plain_and_controlled(name, rng):
+    gate = STANDARD[name].base_class(*rng.uniform(-7, 7, len(STANDARD[name].params)))
+    assert_imports(holding(gate))
+    if 0 < gate.num_qubits < 4:
+        assert_imports(holding(gate.control(2, ctrl_state=1, annotated=False), spare=0))
+
+
+def custom():
+    circuit = qiskit.QuantumCircuit(2, global_phase=0.4, name="h")  # not the standard h
+    circuit.ry(0.3, 0)
+    circuit.cx(0, 1)
+    return circuit.to_gate()
+
+
+OPERATIONS = {
+    "custom": custom,
+    "controlled custom": lambda: custom().control(1, ctrl_state=0, annotated=False),
+    "open cu": lambda: library.CUGate(0.1, 0.2, 0.3, 0.4, ctrl_state=0),
+    "annotated": lambda: qc.AnnotatedOperation(
+        custom(),
+        [qc.ControlModifier(1, 0), qc.PowerModifier(-2), qc.ControlModifier(2, 1)],
+    ),
+    "inverse root": lambda: qc.AnnotatedOperation(
+        custom(), [qc.InverseModifier(), qc.PowerModifier(0.5)]
+    ),
+    "unitary": lambda: library.UnitaryGate(info.random_unitary(4, seed=0)),
+    "diagonal": lambda: library.DiagonalGate(np.exp(1j * np.arange(8) ** 2).tolist()),
+    "permutation": lambda: library.PermutationGate([2, 0, 3, 1]),
+    "clifford": lambda: info.Clifford(library.CXGate()),
+    "qft": lambda: library.QFTGate(3),
+    "multiplexer": lambda: library.UCRYGate([0.1, 0.2, 0.5, 0.9]),
+    "mcmt": lambda: library.MCMTGate(library.HGate(), 2, 2),
+    "commuting evolution": lambda: library.PauliEvolutionGate(
+        info.SparsePauliOp(["XYI", "ZZZ", "III"], [0.5, 2, 0.3]), 0.7
+    ),
+    "evolution": lambda: library.PauliEvolutionGate(info.SparsePauliOp(["XY", "IZ"]), 0.7),
+}
+
+
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_other_operations(name):
+    assert_imports(holding(OPERATIONS[name]()))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_circuits_come_back_equal(seed):
+    pytest.importorskip("qiskit_qasm3_import")
+    original = random_circuit(5, 5, max_operands=4, seed=seed)
+    original.global_phase = 0.3 + seed
+    circuit, expected = qj.from_qiskit(original), qiskit_matrix(original)
+    close(matrix(circuit), expected, 1e-9)
+    close(matrix(qj.from_qasm(qj.to_qasm(circuit, 3))), expected, 1e-9)
+    for text in qj.to_qasm(circuit), qiskit.qasm2.dumps(original):
+        close(without_phase(matrix(qj.from_qasm(text)), expected), expected, 1e-9)
+
+
+def test_an_imported_circuit_runs_fused():
+    original = random_circuit(6, 20, max_operands=2, seed=0)
+    circuit = qj.from_qiskit(original)
+    close(qj.state(circuit), qiskit_matrix(original)[:, 0])
+    assert len(qj.plan(circuit).steps) < circuit.num_gates / 4
+
+
+def parametrised():
+    (a, b), v = map(qc.Parameter, "ba"), qc.ParameterVector("θ", 11)
+    inner = qiskit.QuantumCircuit(1, global_phase=a / 3)
+    inner.r(a, 2 * b, 0)
+    circuit = qiskit.QuantumCircuit(3, global_phase=b)
+    for index, angle in enumerate(v):
+        circuit.ry(angle, index % 3)
+        circuit.u(0.2, 2 * angle - a + 1, 0.5, (index + 1) % 3)
+        circuit.cx(index % 3, (index + 1) % 3)
+    circuit.append(library.RXXGate(a).inverse(annotated=True), [0, 1])
+    circuit.append(library.RYYGate(0.3).inverse(annotated=True), [1, 2])
+    circuit.append(library.RYYGate(0.4).inverse(annotated=True), [0, 1])
+    circuit.append(library.RYYGate(0.5).inverse(annotated=True), [1, 2])
+    circuit.rzz((np.pi - a) * (np.pi - v[10]), 0, 2)
+    circuit.rx(b.sin() ** 2 + a.exp().arctan() / (2 + a.abs()), 1)
+    circuit.append(inner.to_gate().control(1, annotated=False), [2, 0])
+    circuit.append(library.PauliEvolutionGate(info.SparsePauliOp(["XY", "IZ"]), b), [2, 1])
+    return circuit
+
+
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+def test_parameters_are_one_vector_in_qiskits_order(rng):
+    original = parametrised()
+    function, values = qj.from_qiskit(original), rng.normal(size=13)
+    close(matrix(function(values)), qiskit_matrix(original.assign_parameters(values)), 1e-9)
+    with pytest.raises(ValueError, match=r"shape \(13,\).*vmap"):
+        function(np.ones((2, 13)))
+
+
+def test_a_parametrised_energy_and_its_gradient(rng):
+    original = library.zz_feature_map(3, reps=1).compose(library.efficient_su2(3, reps=1))
+    operator = info.SparsePauliOp(["XYZ", "IIZ", "III"], [0.5, -1, 2])
+    function, observable = qj.from_qiskit(original), qj.from_qiskit(operator)
+
+    def expected(values):
+        return info.Statevector(original.assign_parameters(values)).expectation_value(operator).real
+
+    values = rng.normal(size=original.num_parameters)
+    energy = jax.jit(jax.value_and_grad(lambda v: qj.expval(function(v), observable)))
+    value, gradient = energy(values)
+    close(value, expected(values))
+    close(gradient, oracle.differences(expected, values), 1e-8)
+
+
+def test_observables():
+    operator = info.SparsePauliOp(["XY", "IZ", "IZ"], [0.5, 1 + 1j, 1 - 1j])
+    close(qj.matrix(qj.from_qiskit(operator), 2), qiskit_matrix(operator))
+    close(qj.matrix(qj.from_qiskit(info.Pauli("-ZX")), 2), qiskit_matrix(info.Pauli("-ZX")))
+    with pytest.raises(ValueError, match="not Hermitian: its term XY"):
+        qj.from_qiskit(info.SparsePauliOp(["II", "XY"], [1, 1j]))
+
+
+def test_initialize_prepares_unused_qubits_only(rng):
+    state = oracle.random_state(rng, 2)
+    circuit = qiskit.QuantumCircuit(2)
+    circuit.initialize(state, [1, 0])
+    close(matrix(qj.from_qiskit(circuit))[:, 0], state, 1e-9)
+    circuit.initialize([0, 1], 0)
+    with pytest.raises(ValueError, match=r"`initialize`.*`reset`"):
+        qj.from_qiskit(circuit)
+
+
+def test_refusals():
+    noise = info.Kraus([np.sqrt(0.5) * np.eye(2), np.sqrt(0.5) * np.diag([1, -1])])
+    for operation, message in [
+        (noise.to_instruction(), "noise channel"),
+        (qc.Reset(), "`reset`"),
+        (qc.Gate("x", 1, []), "`x` is unknown"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            qj.from_qiskit(holding(operation))
+    with pytest.raises(ValueError, match="at most 30"):
+        qj.from_qiskit(qiskit.QuantumCircuit(127))
+    with pytest.raises(TypeError, match="QuantumCircuit or a SparsePauliOp"):
+        qj.from_qiskit("h q;")
+
+
+def test_a_measurement_inside_an_instruction_counts():
+    inner = qiskit.QuantumCircuit(1, 1)
+    inner.measure(0, 0)
+    circuit = qiskit.QuantumCircuit(2, 1)
+    circuit.append(inner.to_instruction(), [1], [0])
+    circuit.h(0)
+    assert qj.from_qiskit(circuit).num_gates == 1
+    circuit.cx(1, 0, ctrl_state=0)
+    with pytest.raises(ValueError, match="qubit 1 after `measure`"):
+        qj.from_qiskit(circuit)
