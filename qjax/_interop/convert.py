@@ -12,7 +12,7 @@ from qjax._interop.extras import require
 def from_pennylane(x: Any, wire_order: Iterable[Hashable] | None = None) -> Any:
     """A PennyLane object in qjax's terms. Templates are decomposed.
 
-    | `x` | Result |
+    | Argument | Result |
     |---|---|
     | A tape, a list of operators or one gate | A `Circuit` |
     | A Hamiltonian or another observable | An `Observable` |
