@@ -22,11 +22,7 @@ from qjax._measurement import (
 from qjax._sharded.readouts import split_readout
 from qjax._sharded.simulate import run_split, split_of
 from qjax._shots.estimate import estimate
-from qjax._simulate import Simulation, Source
-
-
-def _amplitudes(planes: Array, wires: Wires, arrays: Any) -> Array:
-    return lax.complex(*jnp.split(planes, 2))
+from qjax._simulate import Simulation, Source, read_amplitudes
 
 
 def _run(
@@ -58,7 +54,7 @@ def state(
     >>> qj.state(qj.Circuit(2, [qj.X(0)])).real
     Array([0., 0., 1., 0.], dtype=float32)
     """
-    return _run(Simulation.of(circuit, initial, dtype, precision), mesh, _amplitudes)
+    return _run(Simulation.of(circuit, initial, dtype, precision), mesh, read_amplitudes)
 
 
 def unitary(

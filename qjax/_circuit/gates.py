@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 from jax.typing import ArrayLike
 
-from qjax._circuit.actions import LETTERS, Action, ArrayAction, Constant, Rotation, word_matrix
+from qjax._circuit.actions import (
+    LETTERS,
+    Action,
+    ArrayAction,
+    Constant,
+    Rotation,
+    Unitarity,
+    word_matrix,
+)
 from qjax._circuit.gate import Factor, Form, Gate, GateType
 from qjax._circuit.observables import check_word
 from qjax._circuit.values import as_numbers, as_reals, check_shape, is_traced, is_unitary
@@ -231,12 +239,19 @@ def Operator(matrix: ArrayLike | list[Any], wires: LayerLike, unitary: bool | No
     """
     matrix = as_numbers(matrix, "The matrix of Operator")
     gate = _array_gate(_OPERATOR, matrix, 2, wires, "The matrix")
-    if is_traced(matrix) or not len(gate):
-        return gate.with_form(option="known" if unitary else "unknown")
-    if unitary and not is_unitary(matrix, slack=1e-5):
+    return gate.with_form(
+        option=unitarity(matrix, unitary, "The matrix of Operator") if len(gate) else "unknown"
+    )
+
+
+def unitarity(matrices: Any, declared: bool | None, what: str) -> Unitarity:
+    """What is known of `matrices`, from the user's word and, if they are concrete, a check."""
+    if is_traced(matrices):
+        return "known" if declared else "unknown"
+    if declared and not is_unitary(matrices, slack=1e-5):
         raise ValueError(
-            "The matrix of Operator is declared with unitary=True, but is not unitary. "
+            f"{what} is declared with unitary=True, but is not unitary. "
             "Leave unitary out, or make the matrix with unitary_from."
         )
-    found = "assumed" if unitary is None and is_unitary(matrix) else "unknown"
-    return gate.with_form(option="known" if unitary else found)
+    found = "assumed" if declared is None and is_unitary(matrices) else "unknown"
+    return "known" if declared else found

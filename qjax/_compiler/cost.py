@@ -18,10 +18,15 @@ class Machine(NamedTuple):
 _CPU = Machine(
     launch=0.45e-6, stream=0.14e-9, multiply=0.006e-9, gather=0.3e-9, rotate=0.45e-9, build=3e-9
 )
-# From an A100's published rates (1.5 TB/s, 19.5 float32 TFLOP/s), not from timings.
+# From an A100's published rates (1.5 TB/s, 19.5 float32 TFLOP/s), not from timings. A launch
+# takes about 3 µs, and XLA makes three for each four counted here (`benchmarks.gpu_compile`).
 _ACCELERATOR = Machine(
-    launch=3e-6, stream=6e-12, multiply=0.1e-12, gather=8e-12, rotate=7e-12, build=30e-12
+    launch=2.2e-6, stream=6e-12, multiply=0.1e-12, gather=8e-12, rotate=7e-12, build=30e-12
 )
+
+
+def machine_of(platform: str) -> Machine:
+    return _CPU if platform == "cpu" else _ACCELERATOR
 
 
 class Estimate(NamedTuple):
@@ -45,7 +50,7 @@ class Costs:
 
     @property
     def machine(self) -> Machine:
-        return _CPU if self.platform == "cpu" else _ACCELERATOR
+        return machine_of(self.platform)
 
     def reals(self, wires: int) -> int:
         return self.batch << (wires + 1)
@@ -109,6 +114,7 @@ COMPILE = {
     "rotation": 0.1,
     "pair": 0.1,
     "register": 0.08,
+    "multiplexer": 0.15,
     "scan": 0.15,
     "matrices": 0.4,
     "blocks": 0.25,

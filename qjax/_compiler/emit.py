@@ -27,6 +27,7 @@ from qjax._compiler.nodes import Facts, pair_form
 from qjax._compiler.operations import Op
 from qjax._compiler.planner import choose_stretches
 from qjax._compiler.program import Program, Ref, RepeatedCalls
+from qjax._compiler.registers import multiplexer_step
 from qjax._compiler.schedule import flips_of
 from qjax._compiler.steps import (
     SHARED_ANGLES,
@@ -194,6 +195,10 @@ class _Emitter:
             steps.append(pair)
         elif group.ops and isinstance(group.ops[0].action, Exchange):
             steps.append(AllToAll(group.ops[0].action))
+        elif group.kind == "multiplexer":
+            steps.append(multiplexer_step(group.ops, placed.order, [*map(self._pool, group.ops)]))
+            for op in group.ops:
+                reads.setdefault(self._pool(op), []).append(op.ref)
         elif group.kind == "register":
             ((action, _, ref, _),) = group.ops
             assert not isinstance(action, Rotation | Exchange)

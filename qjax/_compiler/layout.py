@@ -80,6 +80,8 @@ class Layout:
         return placed
 
     def _takes_any_order(self, index: int) -> bool:
+        if self._groups[index].kind == "multiplexer":
+            return index not in self._uniform
         if self._groups[index].kind != "pair":
             return self._groups[index].kind in ("diagonal", "rotation")
         # Pairs are faster with the PLANE last, which pays for a gather if many follow.
@@ -106,6 +108,9 @@ class Layout:
                 return _leading(group.wires[: len(action.places)], order)
             controls = len(action.controls)
             return _leading([*group.wires[:controls], PLANE, *group.wires[controls:]], order)
+        if group.kind == "multiplexer":
+            *others, target = group.ops[0].wires
+            return _leading([PLANE, target, *others], order)
         if group.kind == "pair":
             return _trailing([PLANE], order)
         if group.kind != "window":

@@ -89,7 +89,7 @@ def light_cone(items: Sequence[Item], cone: dict[int, str]) -> tuple[Item, ...]:
             kept.extend([item._replace(body=body)] if body else [])
             continue
         bases = list(zip(item.wires, item.action.bases))
-        may_scale = isinstance(item.action, ArrayAction) and item.action.kind != "phases"
+        may_scale = isinstance(item.action, ArrayAction) and item.action.holds_matrices
         if may_scale or any(
             wire in cone and basis != "I" and (basis == NO_BASIS or cone[wire] != basis)
             for wire, basis in bases

@@ -70,6 +70,8 @@ def own_kind(action: Action | Exchange) -> str:
     """The kind of step that runs an action outside a window."""
     if isinstance(action, Rotation):
         return "diagonal" if action.is_diagonal else "pair" if pair_form(action) else "rotation"
+    if isinstance(action, ArrayAction) and action.kind == "multiplexer":
+        return "multiplexer"
     return "permutation" if isinstance(action, Constant) and action.flips else "register"
 
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from qjax._circuit.actions import Action, Constant, Rotation
+from qjax._circuit.actions import Action, ArrayAction, Constant, Rotation
 from qjax._circuit.wires import Wires
 from qjax._compiler.cost import Costs
 from qjax._compiler.frontier import Frontier, Node, Trial, wires_of
@@ -12,6 +12,7 @@ from qjax._compiler.nodes import Facts, Strategy, make_nodes
 from qjax._compiler.operations import Op
 
 MAX_TERMS = 256  # of one diagonal or rotation step
+_MAX_TABLES = 3  # of one multiplexer step, which then covers any rotation
 _MAX_FLIPS = 32  # of a permutation that is not linear: each is computed for every amplitude
 
 
@@ -74,7 +75,7 @@ def schedule(
 
 
 def _urgency(node: Node, held: int) -> int:
-    if node.kind in ("rotation", "pair", "register"):
+    if node.kind in ("rotation", "pair", "register", "multiplexer"):
         return 2 if node.mask & ~held else 0
     return 1 if node.kind == "window" else 3
 
@@ -88,15 +89,30 @@ def _pairing(node: Node) -> tuple[frozenset[int], int]:
     return flipped, word.count("Y") % 2
 
 
+def joins_multiplexer(run: Sequence[Op], op: Op) -> bool:
+    """Multiplexers of one target and one set of other wires share a pass."""
+    keys = {
+        isinstance(action, ArrayAction)
+        and action.kind == "multiplexer"
+        and (frozenset(wires), wires[-1], action.kernel)
+        for action, wires, *_ in (*run, op)
+    }
+    return len(run) < _MAX_TABLES and len(keys) == 1 and all(keys)
+
+
 def _run_of(first: Node) -> Callable[[Node], bool]:
     """Accepts the nodes that share a step with `first`, until that step is full."""
-    size, linear = 0, True
+    size, linear, run = 0, True, []
     pairing = _pairing(first) if first.kind == "rotation" else None
 
     def accept(node: Node) -> bool:
         nonlocal size, linear
         if node.kind != first.kind or (pairing and _pairing(node) != pairing):
             return False
+        if node.kind == "multiplexer":
+            joins = joins_multiplexer(run or first.ops, node.ops[0])
+            run.extend(node.ops * joins)
+            return joins
         if node.kind == "permutation":
             flips = [values for op in node.ops for values, _ in flips_of(op.action)]
             stays_linear = linear and all(len(values) < 2 for values in flips)

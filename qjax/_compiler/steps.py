@@ -121,7 +121,25 @@ class AllToAll:
     exchange: Exchange = field(metadata=_STATIC)
 
 
-Step = AllToAll | Grow | Gather | Window | Turn | Pair | Register
+class TableUse(NamedTuple):
+    action: ArrayAction
+    pool: Pool
+    bits: tuple[int, ...]  # which of the gate's wires each select wire of the state is
+
+
+@_pytree
+@dataclass(frozen=True)
+class Multiplexer:
+    """Rotations of one wire by tables of angles, wherever its wires stand.
+
+    `roles` has a letter for each bit of the index: "p"lane, "t"arget, "s"elect or ".".
+    """
+
+    roles: str = field(metadata=_STATIC)
+    tables: tuple[TableUse, ...] = field(metadata=_STATIC)
+
+
+Step = AllToAll | Grow | Gather | Window | Turn | Pair | Register | Multiplexer
 
 
 class WindowTables(NamedTuple):

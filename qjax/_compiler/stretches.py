@@ -103,6 +103,9 @@ def _case(step: Placed) -> tuple[object, ...]:
         detail = {"window": step.span, "pair": len(group.wires)}.get(
             group.kind, group.ops[0].action
         )
+    if group.kind == "multiplexer":
+        places = tuple(map(step.order.index, (PLANE, *group.ops[0].wires)))
+        detail = places, tuple(op.action for op in group.ops)
     moves = step.moves and (1, step.unmoved >= RUN_BITS and not step.uniform)
     return group.kind.replace("diagonal", "rotation"), moves, detail
 
@@ -119,7 +122,7 @@ def _run_time(step: Placed, costs: Costs) -> float:
         return time + costs.window(len(step.span) - 1 + len(group.fresh) // 2, wires)
     if group.kind == "pair":
         time += costs.pair(wires, len(group.wires), 1 + (step.order[-1] == PLANE))
-    elif group.kind in ("diagonal", "rotation", "register"):
+    elif group.kind in ("diagonal", "rotation", "register", "multiplexer"):
         time += costs.rotation(wires, count_terms(group.ops))
     return time + (costs.gather(wires, wires) / 2 if group.fresh else 0.0)
 
@@ -156,7 +159,9 @@ def chunk_limit(stretch: Stretch, costs: Costs) -> int:
     """How many passes of a scan over `stretch` can have their inputs prepared together."""
     reads = max if stretch.tabled else sum
     numbers = reads(
-        4 ** len(step.group.wires) if step.group.kind == "register" else count_terms(step.group.ops)
+        {"register": 4 ** len(step.group.wires), "multiplexer": 2 << len(step.group.wires)}.get(
+            step.group.kind, count_terms(step.group.ops)
+        )
         for step in stretch.steps
     )
     size = stretch.table_bytes(costs) + 2 * numbers * costs.batch * costs.real_bytes

@@ -33,7 +33,7 @@ class Evolve:
 
     def forward(self, context: Context, operands: Sequence[Array]) -> list[Array]:
         compiled, pools = self._compile(context, operands)
-        sweep = Sweep(pools, self._setting(context))
+        sweep = Sweep(pools, self.setting(context))
         state, _ = sweep.forward(compiled.parts, {}, over_batch(operands[-1], context.batch))
         return [sweep.setting.fence(state)]
 
@@ -46,7 +46,7 @@ class Evolve:
         wanted: Sequence[int],
     ) -> list[Array]:
         compiled, pools = self._compile(context, operands, wanted)
-        setting = self._setting(context)
+        setting = self.setting(context)
         sweep = Sweep(pools, setting, not compiled.reversible, frozenset(wanted))
         kept = None
         if not compiled.reversible:
@@ -62,7 +62,7 @@ class Evolve:
             found.append(items.reshape(operands[index].shape))
         return found + [unbatched_like(operands[-1], end.states[1])] * (len(wanted) - len(homes))
 
-    def _setting(self, context: Context) -> Setting:
+    def setting(self, context: Context) -> Setting:
         return Setting(
             context.platform, self.precision, context.devices == 1, bool(context.devices)
         )

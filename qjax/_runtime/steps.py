@@ -19,6 +19,7 @@ from qjax._compiler.steps import (
     Gather,
     Grow,
     IndexMap,
+    Multiplexer,
     Pair,
     Pool,
     Register,
@@ -43,6 +44,7 @@ from qjax._runtime.arithmetic import (
     unbatched_like,
 )
 from qjax._runtime.devices import ALL_TO_ALL_RULES, device_factors
+from qjax._runtime.multiplexer import MULTIPLEXER_RULES
 from qjax._runtime.registers import REGISTER_RULES
 from qjax._runtime.rules import Backward, Operand, Rules
 
@@ -256,6 +258,7 @@ _RULES = {
     Turn: Rules(_turn, _turn_back, _turn_numbers),
     Pair: Rules(_pair, _pair_back, _pair_numbers),
     Register: REGISTER_RULES,
+    Multiplexer: MULTIPLEXER_RULES,
 }
 
 
