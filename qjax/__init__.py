@@ -71,11 +71,19 @@ from qjax._circuit.observables import (
     Projector,
     matrix,
 )
+from qjax._circuit.register_gates import Circulant, MuxRX, MuxRY, MuxRYRZ, MuxRZ
 from qjax._circuit.repeat import repeat
 from qjax._circuit.wires import all_pairs, chain, grid, ring
 from qjax._drawing.svg import draw_svg
 from qjax._drawing.text import draw
 from qjax._plan import Plan, plan
+from qjax._registers import (
+    block_encode,
+    circulant_apply,
+    circulant_matrix,
+    hadamard_test,
+    postselect,
+)
 from qjax._run import expval, probs, state, unitary, variance
 from qjax._sampling import counts, sample
 from qjax._states import amplitudes, basis_state, unitary_from
@@ -159,6 +167,17 @@ __all__ = [  # noqa: RUF022
     "amplitudes",
     "basis_state",
     "unitary_from",
+    # Registers
+    "MuxRX",
+    "MuxRY",
+    "MuxRZ",
+    "MuxRYRZ",
+    "Circulant",
+    "circulant_apply",
+    "circulant_matrix",
+    "postselect",
+    "block_encode",
+    "hadamard_test",
     # Analysis
     "overlap",
     "fidelity",

@@ -7,13 +7,20 @@ from typing import NamedTuple
 import jax
 from jax.typing import DTypeLike
 
+from qjax._circuit.actions import ArrayAction
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.wires import Wires, as_count
 from qjax._compiler.cost import Costs
-from qjax._compiler.layout import PLANE
+from qjax._compiler.layout import PLANE, Placed
 from qjax._compiler.nodes import Facts
 from qjax._compiler.planner import choose_stretches
+from qjax._compiler.program import Program
+from qjax._compiler.registers import multiplexer_step
+from qjax._compiler.steps import Pool, Register
 from qjax._compiler.stretches import Stretch
+from qjax._runtime.arithmetic import Setting
+from qjax._runtime.multiplexer import multiplexer_method
+from qjax._runtime.registers import circulant_method
 from qjax._simulate import Simulation
 
 _PLATFORMS = ("cpu", "cuda", "gpu", "rocm", "tpu")
@@ -24,13 +31,14 @@ _FORWARD_COPIES, _GRADIENT_COPIES = 2, 6
 class PlanStep(NamedTuple):
     """One pass over the state, or a loop over the steps of its `body`."""
 
-    kind: str  # window, permutation, diagonal, rotation, register or repeat
+    kind: str  # window, permutation, diagonal, rotation, multiplexer, circulant, repeat, …
     wires: Wires
     gates: int  # how many of the circuit's gates it holds, over all passes
     reorders: bool = False  # whether a gather first brings its wires together
     tabled: bool = False  # whether it is a row of a table, and not compiled by itself
     times: int = 1
     body: tuple["PlanStep", ...] = ()
+    method: str = ""  # of a multiplexer or circulant: "Pallas", "XLA", "XLA FFT" or "XLA dense"
 
 
 @dataclass(frozen=True)
@@ -71,6 +79,7 @@ class Plan:
 def _rows(steps: Sequence[PlanStep], prefix: str = "") -> Iterator[tuple[str, str, str, str]]:
     for index, step in enumerate(steps):
         kind = f"repeat ×{step.times}" if step.body else step.kind
+        kind += f" [{step.method}]" * bool(step.method)
         kind = "gather + " * step.reorders + kind + " (table)" * step.tabled
         yield f"{prefix}{index}", kind, str(step.gates), " ".join(map(str, step.wires))
         yield from _rows(step.body, f"{prefix}{index}.")
@@ -81,19 +90,37 @@ def _size(size: float) -> str:
     return f"{size / 1024**unit:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[unit]}"
 
 
-def _summary(stretches: Sequence[Stretch], passes: int = 1) -> Iterator[PlanStep]:
+def _kind_and_method(placed: Placed, program: Program, costs: Costs) -> tuple[str, str]:
+    group, setting = placed.group, Setting(costs.platform, one_device=True)
+    action = group.ops[0].action
+    if not isinstance(action, ArrayAction) or action.kind not in ("multiplexer", "circulant"):
+        return group.kind, ""
+    operands = [program.operands[op.ref.operand] for op in group.ops if op.ref]
+    pools = [Pool(operand.item, operand.is_complex, per_sample=False) for operand in operands]
+    if action.kind == "multiplexer":
+        step = multiplexer_step(group.ops, placed.order, pools)
+        return action.kind, multiplexer_method(step, costs.batch, setting)
+    reals = costs.reals(len(placed.order) - 1 - len(action.controls))
+    register = Register(action, pools[0], unitary=False)
+    return action.kind, circulant_method(register, reals, costs.real_bytes, setting)
+
+
+def _summary(
+    stretches: Sequence[Stretch], program: Program, costs: Costs, passes: int = 1
+) -> Iterator[PlanStep]:
     for stretch in stretches:
         for step in stretch.steps:
             group = step.group
             if group.kind == "loop":
-                body = tuple(_summary(stretch.body, passes * group.times))
+                body = tuple(_summary(stretch.body, program, costs, passes * group.times))
                 wires = tuple(sorted(set(group.wires) - {PLANE}))
                 gates = sum(inner.gates for inner in body)
                 yield PlanStep("repeat", wires, gates, step.moves, False, group.times, body)
             elif group.ops:
                 gates = passes * sum(op.gates for op in group.ops)
                 reorders = step.moves and group.kind != "permutation"
-                yield PlanStep(group.kind, group.wires, gates, reorders, stretch.tabled)
+                kind, method = _kind_and_method(step, program, costs)
+                yield PlanStep(kind, group.wires, gates, reorders, stretch.tabled, method=method)
 
 
 def _kept_states(stretches: Sequence[Stretch], facts: Facts) -> int:
@@ -130,5 +157,5 @@ def plan(
     facts = Facts((False,) * len(program.operands))
     costs = Costs(platform, batch, simulation.dtype.itemsize // 2, circuit.num_wires)
     stretches = choose_stretches(program, facts, costs)
-    steps, kept = tuple(_summary(stretches)), _kept_states(stretches, facts)
+    steps, kept = tuple(_summary(stretches, program, costs)), _kept_states(stretches, facts)
     return Plan(steps, circuit.num_wires, batch, platform, costs.state_bytes, kept)

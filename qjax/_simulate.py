@@ -17,12 +17,17 @@ from qjax._circuit.wires import MAX_SPLIT_WIRES, MAX_WIRES, Wires, as_width
 from qjax._compiler.lowering import lower
 from qjax._compiler.program import Packer, Program, pack_calls
 from qjax._runtime.arithmetic import HIGHEST, as_dtype
+from qjax._runtime.direct import Direct, direct_groups, from_planes, to_planes
 from qjax._runtime.evolve import Evolve
 from qjax._runtime.primitive import run_rule
 
 Source = Circuit | ArrayLike
 # From one sample's final state as reals, the wires that it holds, and the readout's own arrays.
 Readout = Callable[[Array, Wires, Any], Any]
+
+
+def read_amplitudes(planes: Array, wires: Wires, arrays: Any) -> Array:
+    return from_planes(planes)
 
 
 def as_state(value: Any, what: str, num_wires: int | None = None) -> tuple[Any, int]:
@@ -141,8 +146,13 @@ def simulate(job: Job, operands: list[Array], initial: Array | None, arrays: Any
     ]
 
     def one_sample(start: Array) -> Any:
-        planes = jnp.concatenate([start.real, start.imag])
-        if program.calls or program.from_zero:
+        planes = to_planes(start)
+        if direct_groups(program):
+            final = run_rule(Direct(job.evolve), *operands, start)
+            if job.readout is read_amplitudes:
+                return final
+            planes = to_planes(final)
+        elif program.calls or program.from_zero:
             planes = run_rule(job.evolve, *operands, planes)
         return job.readout(planes, lower(program).wires, arrays)
 

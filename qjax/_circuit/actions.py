@@ -134,14 +134,17 @@ Unitarity = Literal["known", "assumed", "unknown"]
 class ArrayAction:
     """An operator given by an array, applied where the first wires equal `controls`.
 
-    "matrix" multiplies by the array, and "phases" by `exp(i array)`.
+    "matrix" multiplies by the array, and "phases" by `exp(i array)`. "multiplexer" rotates the
+    last wire about `axis` by the entry that the others address, and "circulant" holds blocks.
     """
 
-    kind: Literal["matrix", "phases"]
+    kind: Literal["matrix", "phases", "multiplexer", "circulant"]
     width: int
     unitarity: Unitarity = "known"
     controls: str = ""
     inverse: bool = False
+    axis: str = ""
+    kernel: bool | None = None  # the user's choice of a Pallas kernel or XLA
 
     def controlled(self, values: str) -> Self:
         return dataclasses.replace(self, controls=values + self.controls)
@@ -150,8 +153,14 @@ class ArrayAction:
         return dataclasses.replace(self, inverse=not self.inverse)
 
     @property
+    def holds_matrices(self) -> bool:
+        """Whether the array is complex, and so may not be unitary. Otherwise it holds angles."""
+        return self.kind in ("matrix", "circulant")
+
+    @property
     def bases(self) -> str:
-        return "Z" * len(self.controls) + (NO_BASIS if self.kind == "matrix" else "Z") * self.width
+        own = (NO_BASIS if self.holds_matrices else "Z") * (self.width - len(self.axis))
+        return "Z" * len(self.controls) + own + self.axis
 
 
 Action = Rotation | Constant | ArrayAction

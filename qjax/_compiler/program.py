@@ -169,7 +169,7 @@ def _item_type(form: Form, shape: Shape) -> tuple[Shape, bool]:
     action = form.factors(len(form.layer[0]))[0].action
     if not isinstance(action, ArrayAction) or is_unpacked(action):
         return (), False
-    return shape[form.per_gate :], action.kind == "matrix"
+    return shape[form.per_gate :], action.holds_matrices
 
 
 def is_unpacked(action: ArrayAction) -> bool:

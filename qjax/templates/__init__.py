@@ -4,6 +4,7 @@ A template goes in a circuit's list like any gate. Its `wires` is a list, and de
 wires where the shape of an argument tells how many.
 """
 
+from qjax.templates._block_encoding import block_encoding
 from qjax.templates._embeddings import angle_embedding, data_reuploading, iqp_embedding
 from qjax.templates._evolution import qaoa, qft, trotter
 from qjax.templates._fermions import excitations, fermionic_excitation, uccsd
@@ -27,6 +28,7 @@ __all__ = [  # noqa: RUF022
     "hardware_efficient",
     "simplified_two_design",
     "qcnn",
+    "block_encoding",
     # Algorithms
     "qaoa",
     "trotter",

@@ -1,0 +1,28 @@
+import jax
+import pytest
+
+from qjax._kernels import mosaic
+
+
+@pytest.fixture
+def kernels():
+    """Kernels run on the card if there is one, and else in the interpreter, which finds races."""
+    if obstacle := mosaic.obstacle("cuda"):
+        pytest.skip(obstacle)
+    if jax.default_backend() == "gpu":
+        yield
+        return
+    from jax.experimental.pallas import mosaic_gpu as plgpu
+
+    # The interpreter's callbacks run on other threads, which see only the global x64 setting.
+    jax.config.update("jax_enable_x64", jax.config.jax_enable_x64)
+    with plgpu.force_gpu_interpret_mode(plgpu.InterpretGPUParams(detect_races=True)):
+        yield
+    jax.config.update("jax_enable_x64", False)
+
+
+@pytest.fixture(autouse=True)
+def _no_races(caplog, capsys):
+    yield
+    logged = "".join(record.getMessage() for record in caplog.get_records("call"))
+    assert "RACE DETECTED" not in logged + capsys.readouterr().out
