@@ -1,7 +1,13 @@
 """What the simulators that run under `jax.jit` share."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
+
+
+def run_to_end(function, *arguments):
+    return jax.block_until_ready(function(*arguments))
 
 
 def jitted_call(workload, task, one_sample):
@@ -17,4 +23,4 @@ def jitted_call(workload, task, one_sample):
 
     function = jax.jit({"gradient": jax.value_and_grad(loss), "expval": loss}.get(task, batched))
     arguments = [jnp.asarray(array) for array in workload.inputs()]
-    return lambda: jax.block_until_ready(function(*arguments))
+    return functools.partial(run_to_end, function, *arguments)
