@@ -72,6 +72,17 @@ def test_a_loop_with_per_sample_angles_and_any_loss_of_the_state(rng):
     jax.tree.map(close, run(weights, xs, make_mesh(4)), run(weights, xs, None))
 
 
+def test_multiplexers_and_circulants_on_global_wires(rng):
+    states, blocks = oracle.random_state(rng, 6, (2,)), rng.normal(size=(4, 2, 2))
+
+    def loss(table, mesh):
+        gates = [qj.MuxRY(table, (4, 0), 1), qj.Circulant(blocks, (0, 2, 5))]
+        return qj.expval(qj.Circuit(6, gates), qj.X(1), initial=states, mesh=mesh).sum()
+
+    run, table = jax.jit(jax.value_and_grad(loss), static_argnums=1), rng.normal(size=4)
+    jax.tree.map(close, run(table, make_mesh(4)), run(table, None))
+
+
 def test_measurements_of_a_split_state(rng):
     states, matrix = oracle.random_state(rng, 5, (2,)), rng.normal(size=(8, 8, 2)) @ [1, 1j]
     observables = [

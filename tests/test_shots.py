@@ -104,7 +104,6 @@ def test_gradients_of_shared_and_repeated_angles(rng):
         assert 1e-9 < np.abs(found[name] - exact[name]).max() < NOISE * (2 if name == "t" else 1)
 
 
-@pytest.mark.skipif(not hasattr(qj, "MuxRYRZ"), reason="needs the register gates")
 def test_shift_rules_of_multiplexers(rng):
     def make(tables):
         multiplexer = qj.MuxRYRZ(*tables, [1], 0)

@@ -37,7 +37,7 @@ _MAX_STEPS = 3
 def direct_groups(program: Program) -> tuple[tuple[Op, ...], ...]:
     """The operations of each step, or nothing if `program` is better run as a sweep."""
     groups: list[tuple[Op, ...]] = []
-    for op in () if program.from_zero else lower(program).items:
+    for op in () if program.from_zero or program.split.wires else lower(program).items:
         if not isinstance(op, Op) or not isinstance(action := op.action, ArrayAction):
             return ()
         is_last = op.wires == tuple(range(program.num_wires))[-action.width :]

@@ -43,7 +43,6 @@ def test_qasm_is_read_back_by_qiskit_with_no_extensions(seed):
     close(without_phase(read, expected), expected, 1e-9)
 
 
-@pytest.mark.skipif(not hasattr(qj, "MuxRY"), reason="needs the register gates")
 @pytest.mark.parametrize("select", [(), (3, 0)])
 def test_multiplexers_export_as_controlled_rotations(select, rng):
     x, y, z = rng.normal(size=(3, 2 ** len(select)))

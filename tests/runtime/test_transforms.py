@@ -93,6 +93,19 @@ def test_nesting(name):
     chex.assert_trees_all_close(actual, expected, atol=1e-11, rtol=0)
 
 
+def test_reverse_over_reverse_through_the_table_of_a_large_state(rng):
+    specs = oracle.random_specs(rng, 14, 60, 2, ["RY", "DoubleExcitation", "PauliRot"], False)
+    initial, target = oracle.random_state(rng, 14, (2,))
+
+    def loss(angles):
+        return jnp.vdot(target, qj.state(oracle.build(specs, 14, angles), initial)).real
+
+    assert any(step.tabled for step in qj.plan(oracle.build(specs, 14, W)).steps)
+    gradient = jit(grad(loss))
+    expected = oracle.differences(lambda angles: gradient(angles)[0], W)
+    close(jit(grad(lambda angles: grad(loss)(angles)[0]))(W), expected, 1e-8)
+
+
 def test_the_reverse_rule_is_the_adjoint_sweep():
     assert "stage='backward'" in str(jax.make_jaxpr(grad(model))(W, 0.3))
 
