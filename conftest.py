@@ -2,13 +2,10 @@
 
 import contextlib
 import importlib
-import os
 
 import jax
 import pytest
 
-# Tests compile thousands of tiny kernels. This skips LLVM's optimiser, and none of XLA's passes.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 

@@ -1,15 +1,16 @@
 """Functions of states with registers: circulants, post-selection, block encoding, Hadamard test."""
 
+from __future__ import annotations
+
 import functools
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
-from jaxtyping import Array, Complex, Float
 
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.register_gates import Circulant, Table, as_blocks, check_kernel
@@ -19,6 +20,9 @@ from qjax._run import state as final_state
 from qjax._runtime.circulant import convolve_rows, dense_matrix
 from qjax._runtime.dispatch import NO_FIT, refusal
 from qjax._simulate import as_state, complex_dtype
+
+if TYPE_CHECKING:
+    from jaxtyping import Complex, Float
 
 
 def circulant_apply(

@@ -1,12 +1,13 @@
 """The verbs that run a circuit."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 from jax.sharding import Mesh
 from jax.typing import ArrayLike, DTypeLike
-from jaxtyping import Array, Complex, Float
 
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.wires import MAX_WIRES, Wires, WiresLike, as_wires, check_in_range
@@ -23,6 +24,9 @@ from qjax._sharded.readouts import split_readout
 from qjax._sharded.simulate import run_split, split_of
 from qjax._shots.estimate import estimate
 from qjax._simulate import Simulation, Source, read_amplitudes
+
+if TYPE_CHECKING:
+    from jaxtyping import Complex, Float
 
 
 def _run(

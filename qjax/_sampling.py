@@ -1,12 +1,13 @@
 """Shots."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.sharding import Mesh
 from jax.typing import ArrayLike, DTypeLike
-from jaxtyping import Array, Int32
 
 from qjax._circuit.values import as_bits, is_traced
 from qjax._circuit.wires import WiresLike, as_count
@@ -15,6 +16,9 @@ from qjax._sharded.readouts import draw_split
 from qjax._sharded.simulate import split_of
 from qjax._shots.bits import check_key, draw_bits
 from qjax._simulate import Simulation, Source
+
+if TYPE_CHECKING:
+    from jaxtyping import Int32
 
 
 def sample(

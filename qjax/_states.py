@@ -1,18 +1,23 @@
 """States and unitaries from plain numbers."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
-from jaxtyping import Array, Complex
 
 from qjax._circuit.values import as_bits, as_numbers, as_reals, is_traced
 from qjax._circuit.wires import as_width
 from qjax._simulate import complex_dtype
+
+if TYPE_CHECKING:
+    from jaxtyping import Complex
 
 _MAX_HALVINGS = 16  # past these, `unitary_from` gives another unitary than the exponential
 

@@ -53,6 +53,6 @@ def test_importing_changes_no_setting_and_loads_no_extra():
     program = (
         "import sys, jax; before = dict(jax.config.values); import qjax;"
         "assert all(jax.config.values[name] == value for name, value in before.items());"
-        "assert not {'flax', 'pennylane', 'qiskit', 'matplotlib'} & set(sys.modules)"
+        "assert not {'flax', 'pennylane', 'qiskit', 'matplotlib', 'jaxtyping'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == 0

@@ -1,15 +1,16 @@
 """How far apart the states of a family are: kernels, the metric and the natural gradient."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.extend.core import jaxpr_as_fun
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float
 
 from qjax import _run
 from qjax._analysis.states import state_of
@@ -17,6 +18,9 @@ from qjax._circuit.circuit import Circuit
 from qjax._circuit.values import is_traced
 from qjax._shifts import Spectrum, separate_angles, shift_table
 from qjax._simulate import Source, complex_dtype
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 if TYPE_CHECKING:
     import optax

@@ -1,14 +1,15 @@
 """Functions of states. Each takes a circuit in place of a state, and broadcasts over batches."""
 
+from __future__ import annotations
+
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.typing import ArrayLike
-from jaxtyping import Array, Complex, Float
 
 from qjax import _run
 from qjax._analysis.spectrum import gram, schmidt_entropy
@@ -16,6 +17,9 @@ from qjax._circuit.circuit import Circuit
 from qjax._circuit.values import as_numbers
 from qjax._circuit.wires import MAX_WIRES, WiresLike, as_count, as_width, as_wires, check_in_range
 from qjax._simulate import Source, as_state, complex_dtype
+
+if TYPE_CHECKING:
+    from jaxtyping import Complex, Float
 
 
 def state_of(source: Any, what: str) -> Array:

@@ -1,16 +1,18 @@
 """Observables: real sums of Pauli words, projectors and small matrices."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Array, Complex
 
 from qjax._circuit.terms import Terms, TermsForm, dense_matrix
 from qjax._circuit.values import (
@@ -23,6 +25,9 @@ from qjax._circuit.values import (
 )
 from qjax._circuit.wires import Wires, WiresLike, as_width, as_wires, check_in_range
 from qjax._circuit.words import Word, make_word, multiply_words
+
+if TYPE_CHECKING:
+    from jaxtyping import Complex
 
 
 def check_word(word: Any, wires: Wires, owner: str) -> None:
