@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.simulators.jitted import jitted_call
+from benchmarks.simulators.jitted import jitted_call, list_angles
 from benchmarks.simulators.paulis import pauli_rotations
 from benchmarks.workloads import SHOTS
 
@@ -45,7 +45,7 @@ def prepare(workload, task):
     n = workload.wires
 
     def evolve(weights, x, start):
-        angles, tensor = jnp.concatenate([weights.ravel(), x]), start.reshape((2,) * n) + 0j
+        angles, tensor = list_angles(workload, weights, x), start.reshape((2,) * n) + 0j
         for gate in workload.gates():
             tensor = _apply(gate_matrix(gate, angles), gate.wires, tensor)
         return tensor

@@ -10,6 +10,11 @@ def run_to_end(function, *arguments):
     return jax.block_until_ready(function(*arguments))
 
 
+def list_angles(workload, weights, x):
+    """The weights and then the features. In one array, every weight would be per-sample."""
+    return [*jnp.unstack(weights.ravel()), *([] if workload.amplitude_inputs else jnp.unstack(x))]
+
+
 def jitted_call(workload, task, one_sample):
     """The call to time, from `one_sample(weights, x)`, which gives the task's result."""
 

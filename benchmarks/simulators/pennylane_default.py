@@ -1,10 +1,9 @@
 """PennyLane's `default.qubit`, with backpropagation, under `jit` and `vmap`."""
 
 import jax
-import jax.numpy as jnp
 import pennylane as qml
 
-from benchmarks.simulators.jitted import jitted_call
+from benchmarks.simulators.jitted import jitted_call, list_angles
 from benchmarks.simulators.pennylane_ops import hamiltonian, measurement, operations
 from benchmarks.workloads import SHOTS
 
@@ -14,7 +13,7 @@ def prepare(workload, task):
     device = qml.device("default.qubit", wires=workload.wires, seed=jax.random.key(0))
 
     def gates(weights, x):
-        return list(operations(workload, jnp.concatenate([weights.ravel(), x]), x))
+        return list(operations(workload, list_angles(workload, weights, x), x))
 
     def circuit(weights, x):
         gates(weights, x)

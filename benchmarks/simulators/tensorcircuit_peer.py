@@ -6,7 +6,7 @@ import numpy as np
 import tensorcircuit as tc
 
 from benchmarks.simulators.gate_by_gate import gate_matrix
-from benchmarks.simulators.jitted import jitted_call
+from benchmarks.simulators.jitted import jitted_call, list_angles
 from benchmarks.workloads import SHOTS
 
 tc.set_backend("jax")
@@ -46,7 +46,7 @@ def prepare(workload, task):
     energy = _energy(workload) if task in ("gradient", "expval") else None
 
     def one_sample(weights, x):
-        angles = jnp.concatenate([weights.ravel(), x])
+        angles = list_angles(workload, weights, x)
         loads = workload.amplitude_inputs and task != "unitary"
         circuit = tc.Circuit(workload.wires, inputs=x.astype(jnp.complex64) if loads else None)
         for gate in workload.gates():
