@@ -13,8 +13,7 @@ from jax import Array
 from qjax._circuit.actions import common_basis
 from qjax._circuit.gate import Gate
 from qjax._circuit.observables import Measurable, Observable
-from qjax._circuit.terms import Terms
-from qjax._circuit.values import is_traced
+from qjax._circuit.terms import Terms, uncancelled_words
 from qjax._circuit.wires import Wires, check_in_range
 from qjax._compiler.program import Packer, check_unbatched
 from qjax._runtime.arithmetic import HIGHEST, as_dtype, real_matrix
@@ -46,22 +45,14 @@ def list_observables(observable: Any, num_wires: int) -> tuple[list[Observable],
 
 def _check_measurable(observable: Observable) -> None:
     """Refuses a sum that is not Hermitian: its words with a factor of i have to cancel."""
-    faults, totals = [], {}
+    faults = []
     for terms in observable.terms:
         form = terms.form
         check_unbatched(terms.coefficients, form.shape, "An observable")
         for array, wires, rank in zip(terms.arrays, form.array_wires, form.array_ranks):
             check_unbatched(array, (1 << len(wires),) * rank, "An observable")
         faults += [form.fault] * bool(form.fault)
-        for index, word in enumerate(form.words):
-            if word.imaginary:
-                known = not is_traced(terms.coefficients)
-                value = np.ravel(terms.coefficients)[index * bool(form.shape)] if known else np.nan
-                letters = tuple(pair for pair in word.letters if pair[1] != "I")
-                totals.setdefault((letters, *map(id, terms.arrays)), (word, []))[1].append(value)
-    for word, values in totals.values():
-        if not abs(sum(values)) <= 1e-6 * sum(map(abs, values)):
-            faults.append(f"its term {word}")
+    faults += [f"its term {word}" for word in uncancelled_words(observable.terms)]
     if faults:
         raise ValueError(
             f"The observable is not Hermitian, because of {faults[0]}. A product of observables "
@@ -119,7 +110,7 @@ def apply_array(array: Array, axes: list[int], planes: Array) -> Array:
         others = [axis for axis in range(tensor.ndim) if axis not in axes]
         return (tensor * jnp.expand_dims(values, others)).ravel()
     axes, size = [0, *axes], len(axes) + 1
-    matrix = as_dtype(real_matrix(array), planes.dtype).reshape((2,) * 2 * size)
+    matrix = real_matrix(as_dtype(array, jnp.result_type(planes, 1j))).reshape((2,) * 2 * size)
     product = jnp.tensordot(matrix, tensor, (list(range(size, 2 * size)), axes), precision=HIGHEST)
     return jnp.moveaxis(product, range(size), axes).ravel()
 

@@ -44,7 +44,10 @@ def amplitudes(
         )
     if not is_traced(values) and not np.asarray(values).any(axis=-1).all():
         raise ValueError("x of amplitudes is all zero, and cannot be normalised. Add a constant.")
-    return _normalised(values, n, complex_dtype(values, dtype))
+    dtype = complex_dtype(values, dtype)
+    if isinstance(values, np.ndarray):  # JAX would narrow it to 32 bits before it is scaled
+        values = values / np.abs(values.astype(complex)).max(axis=-1, keepdims=True)
+    return _normalised(values, n, dtype)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))

@@ -60,6 +60,10 @@ def test_matrices_fuse_and_not_angles():
     close(expval(Circuit(1, gates), X(0)), 0.764842, 1e-6)
 
 
+def test_an_empty_pauli_word_keeps_its_phase():
+    close(qj.state(Circuit(1, qj.PauliRot(0.6, "", ()))), [np.exp(-0.3j), 0])
+
+
 def test_padding_under_jit():
     close(jax.jit(qj.amplitudes)(jnp.array([1, 2, 2])), np.array([1, 2, 2, 0]) / 3)
 

@@ -79,6 +79,25 @@ def test_sampling_a_wide_state_in_single_precision(rng):
         assert stats.chisquare(found, shots * expected).pvalue > 1e-4
 
 
+@pytest.mark.single
+def test_rounding_noise_is_never_sampled():
+    state = np.full(2**10, 1e-8)
+    state[0] = 1
+    assert not qj.sample(jax.random.key(0), state, 2_000_000).any()
+
+
+@pytest.mark.single
+def test_amplitudes_of_numbers_past_32_bits():
+    for x in (np.array([3 * 10**9, 4 * 10**9]), [3e-50, 4e-50]):
+        close(qj.amplitudes(x), [0.6, 0.8], 1e-7)
+
+
+def test_a_gradient_with_jit_disabled():
+    with jax.disable_jit():
+        slope = jax.grad(lambda t: qj.expval(qj.Circuit(1, qj.RY(t, 0)), qj.Z(0)))(0.3)
+    close(slope, -np.sin(0.3))
+
+
 def test_a_batch_gets_independent_repeatable_shots_of_the_rescaled_state():
     states, key = np.full((3, 2), 5.0), jax.random.key(0)
     bits = qj.sample(key, states, 200)

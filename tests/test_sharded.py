@@ -83,6 +83,14 @@ def test_multiplexers_and_circulants_on_global_wires(rng):
     jax.tree.map(close, run(table, make_mesh(4)), run(table, None))
 
 
+def test_a_table_of_phases_on_global_wires(rng):
+    state, mesh = oracle.random_state(rng, 5), jax.sharding.Mesh(jax.devices("cpu")[:4], ("a",))
+    circuit = qj.Circuit(
+        5, [qj.Diagonal(rng.normal(size=16), on) for on in ((3, 2, 1, 0), (0, 1, 4, 2))]
+    )
+    close(qj.state(circuit, state, mesh=mesh), qj.state(circuit, state))
+
+
 def test_measurements_of_a_split_state(rng):
     states, matrix = oracle.random_state(rng, 5, (2,)), rng.normal(size=(8, 8, 2)) @ [1, 1j]
     observables = [
@@ -157,6 +165,7 @@ def test_diagonal_gates_and_controls_on_global_wires_need_no_traffic():
         qj.CRY(0.2, (1, 4)),
         qj.CH((0, 2)),
     ]
+    gates += [qj.Diagonal(np.arange(16.0), (2, 3, 4, 0))]
     gates += [qj.Diagonal(np.arange(32.0), range(5)), qj.ctrl(qj.Operator(np.eye(2), 3), 0)]
     run = jax.jit(lambda state: qj.state(qj.Circuit(5, gates), state, mesh=make_mesh(4)))
     assert not re.search("all_to_all|collective|all_gather", run.lower(jnp.ones(32)).as_text())

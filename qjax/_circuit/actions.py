@@ -125,8 +125,8 @@ def _constant_parts(matrix: np.ndarray) -> np.ndarray:
     return np.stack([matrix, 0 * matrix, 0 * matrix])
 
 
-# "known" is the user's promise. "assumed" was found so when the gate was built, which training
-# the circuit as a pytree can undo.
+# "assumed" was found unitary when built. A circuit's leaves can be replaced, so it is checked again
+# when it is run, and becomes one of the others.
 Unitarity = Literal["known", "assumed", "unknown"]
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import jax
 import numpy as np
@@ -128,7 +128,13 @@ class Gate(Measurable):
     def __len__(self) -> int:
         return len(self.form.layer)
 
-    def __getitem__(self, index: int) -> "Gate":
+    @overload
+    def __getitem__(self, index: int) -> "Gate": ...
+    @overload
+    def __getitem__(self, index: slice) -> list["Gate"]: ...
+    def __getitem__(self, index: int | slice) -> "Gate | list[Gate]":
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
         form = self.form
         index = range(len(self))[:: -1 if form.inverse else 1][index]
         single = form._replace(layer=(form.layer[index],), is_layer=False)

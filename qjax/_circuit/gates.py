@@ -20,7 +20,7 @@ from qjax._circuit.actions import (
 from qjax._circuit.gate import Factor, Form, Gate, GateType
 from qjax._circuit.observables import check_word
 from qjax._circuit.values import as_numbers, as_reals, check_shape, is_traced, is_unitary
-from qjax._circuit.wires import LayerLike, as_layer
+from qjax._circuit.wires import LayerLike, as_layer, is_sequence
 
 Angle = ArrayLike | list[Any] | tuple[Any, ...]
 
@@ -191,6 +191,8 @@ def PauliRot(angle: Angle, word: str, wires: LayerLike) -> Gate:
     >>> qj.PauliRot(0.3, "XZY", (0, 2, 3))
     PauliRot(0.3, 'XZY', wires=(0, 2, 3))
     """
+    if word == "" and is_sequence(wires) and not list(wires):  # type: ignore
+        return GlobalPhase(as_reals(angle, "The angle of PauliRot") / 2)
     gate = _PAULI_ROT.build((angle,), wires, word)
     for gate_wires in gate.form.layer:
         check_word(word, gate_wires, "PauliRot")

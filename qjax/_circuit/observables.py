@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from qjax._circuit.terms import Terms, TermsForm, dense_matrix
+from qjax._circuit.terms import Terms, TermsForm, dense_matrix, uncancelled_words
 from qjax._circuit.values import (
     as_bits,
     as_numbers,
@@ -84,8 +84,14 @@ class Measurable:
         pairs = list(itertools.product(left.terms, right.terms))
         if any(a.form.overlaps(b.form) for a, b in pairs):
             return _dense_product(left, right)
+        # In the square of an observable the anti-Hermitian words cancel in pairs.
         is_square = left is right and not any(w.imaginary for t in left.terms for w in t.form.words)
-        return Observable(tuple(_product(a, b, is_square) for a, b in pairs))
+        terms = [_product(a, b, real_only=is_square) for a, b in pairs]
+        if any(word.imaginary for t in terms for word in t.form.words) and not uncancelled_words(
+            terms
+        ):
+            terms = [_product(a, b, real_only=True) for a, b in pairs]  # later they may be traced
+        return Observable(tuple(terms))
 
 
 @jax.tree_util.register_pytree_node_class
@@ -207,15 +213,14 @@ def _times(a: Any, b: Any) -> Any:
         return a * b
 
 
-def _product(a: Terms, b: Terms, is_square: bool) -> Terms:
+def _product(a: Terms, b: Terms, real_only: bool) -> Terms:
     products = [
         (i, j, word, weight)
         for (i, left), (j, right) in itertools.product(
             enumerate(a.form.words), enumerate(b.form.words)
         )
         for weight, word in multiply_words(left, right)
-        # In the square of an observable the anti-Hermitian words cancel in pairs.
-        if not (is_square and word.imaginary)
+        if not (real_only and word.imaginary)
     ]
     left, right, words, weights = zip(*products) if products else ((),) * 4
 

@@ -45,6 +45,21 @@ class Terms:
     form: TermsForm = field(metadata={"static": True})
 
 
+def uncancelled_words(all_terms: Iterable[Terms]) -> list[Word]:
+    """The words with a factor of i that are not known to cancel, as in a Hermitian sum they do."""
+    totals: dict[Any, tuple[Word, list[Any]]] = {}
+    for terms in all_terms:
+        for index, word in enumerate(terms.form.words):
+            if word.imaginary:
+                known, position = not is_traced(terms.coefficients), index * bool(terms.form.shape)
+                value = np.ravel(terms.coefficients)[position] if known else np.nan
+                letters = tuple(pair for pair in word.letters if pair[1] != "I")
+                totals.setdefault((letters, *map(id, terms.arrays)), (word, []))[1].append(value)
+    return [
+        w for w, values in totals.values() if not abs(sum(values)) <= 1e-6 * sum(map(abs, values))
+    ]
+
+
 def dense_matrix(all_terms: tuple[Terms, ...], wires: Wires) -> Any:
     """The matrix on `wires`: in NumPy, and so concrete and exact, unless a number is traced."""
     if len(wires) > MAX_DENSE_WIRES:

@@ -60,7 +60,8 @@ def as_bits(value: Any, what: str) -> Any:
 def _tolerance(matrix: np.ndarray) -> float:
     """How far rounding alone takes a computed matrix from an exact identity."""
     inexact = jnp.issubdtype(matrix.dtype, jnp.inexact)
-    return 30 * float(jnp.finfo(matrix.dtype if inexact else np.float64).eps)
+    eps = float(jnp.finfo(matrix.dtype if inexact else np.float64).eps)
+    return 30 * min(eps, float(np.finfo(np.float32).eps))
 
 
 def is_unitary(matrix: Any, slack: float = 0.0) -> bool:

@@ -51,7 +51,7 @@ def _needs_local(op: Op) -> list[int]:
     assert isinstance(action, Constant | ArrayAction)
     if isinstance(action, Constant) or action.kind == "matrix":
         return list(op.wires[len(action.controls) :])
-    return list(op.wires[-1:] if action.kind == "phases" else op.wires)
+    return [] if action.kind == "phases" else list(op.wires)
 
 
 class _Router:
@@ -173,12 +173,12 @@ def _placed(op: Op, seating: Seating, split: Split) -> Iterator[Op]:
         tests = list(zip(places, action.controls))
         selects = tuple(p if p < split.wires else None for p in places[len(tests) :])
         fields = dataclasses.asdict(action) | {
-            "width": selects.count(None),
+            "width": selects.count(None) if on else 1,  # a step needs some wire
             "controls": "".join(value for place, value in tests if place >= split.wires),
         }
         outer = tuple(test for test in tests if test[0] < split.wires)
         array = DeviceArray(**fields, split=split, outer=outer, selects=selects)
-        yield op._replace(action=array, wires=on)
+        yield op._replace(action=array, wires=on or (split.wires,))
 
 
 @functools.lru_cache(maxsize=256)

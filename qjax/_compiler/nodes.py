@@ -27,17 +27,12 @@ class Facts(NamedTuple):
     """What is known of the operands, besides their shapes."""
 
     per_sample: tuple[bool, ...]
-    trusts_assumed: bool = True  # whether a matrix that was unitary when built still counts as such
 
     def is_per_sample(self, op: Op) -> bool:
         return op.ref is not None and self.per_sample[op.ref.operand]
 
     def is_unitary(self, action: Action | Exchange) -> bool:
-        if not isinstance(action, ArrayAction):
-            return True
-        return action.unitarity == "known" or (
-            action.unitarity == "assumed" and self.trusts_assumed
-        )
+        return not isinstance(action, ArrayAction) or action.unitarity == "known"
 
 
 class Coupling(NamedTuple):

@@ -11,7 +11,8 @@ import numpy as np
 
 from qjax._circuit.actions import ArrayAction
 from qjax._circuit.circuit import Node, Repeat, Stacked
-from qjax._circuit.gate import Form
+from qjax._circuit.gate import Form, Gate
+from qjax._circuit.values import is_traced, is_unitary
 from qjax._compiler.device_actions import WHOLE, Split
 
 Shape = tuple[int, ...]
@@ -137,8 +138,19 @@ def pack_calls(
                 _pack_parameter(value, shape, node.form, packer, passes)
                 for value, shape in zip(node.parameters, node.form.shapes)
             )
-            calls.append(Call(node.form, parameters))
+            calls.append(Call(_rechecked(node), parameters))
     return tuple(calls)
+
+
+def _rechecked(gate: Gate) -> Form:
+    """A gate's form, with "assumed" unitarity settled for the array that it now holds."""
+    form = gate.form
+    options = form.option if isinstance(form.option, tuple) else (form.option,)
+    if options[0] != "assumed":
+        return form
+    (array,) = jax.tree.leaves(gate.parameters)
+    found = "known" if not is_traced(array) and is_unitary(array) else "unknown"
+    return form._replace(option=(found, *options[1:]) if isinstance(form.option, tuple) else found)
 
 
 def _pack_parameter(

@@ -43,6 +43,7 @@ def device_part(action: DeviceArray, array: Array) -> Array:
         batch, split = array.shape[1:], action.split
         index = [slice(None) if p is None else device_bits(split, [p])[0] for p in action.selects]
         array = array.reshape((2,) * len(index) + batch)[tuple(index)].reshape(-1, *batch)
+        array = jnp.broadcast_to(array, (1 << action.width, *batch))
     else:
         idle = jnp.expand_dims(jnp.eye(len(array), dtype=array.dtype), range(2, array.ndim))
     masks = np.array(word_masks(action.outer, action.split.shifts)[1:4], np.uint32)

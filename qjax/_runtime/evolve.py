@@ -7,12 +7,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from qjax._circuit.actions import ArrayAction
 from qjax._compiler.cost import Costs
 from qjax._compiler.emit import Compiled, compile_program
 from qjax._compiler.lowering import lower
 from qjax._compiler.nodes import Facts
-from qjax._compiler.operations import all_ops
 from qjax._compiler.program import Program
 from qjax._compiler.steps import SHARED_ANGLES
 from qjax._runtime.arithmetic import Setting, over_batch, unbatched_like
@@ -45,7 +43,7 @@ class Evolve:
         cotangent: Array,
         wanted: Sequence[int],
     ) -> list[Array]:
-        compiled, pools = self._compile(context, operands, wanted)
+        compiled, pools = self._compile(context, operands)
         setting = self.setting(context)
         sweep = Sweep(pools, setting, not compiled.reversible, frozenset(wanted))
         kept = None
@@ -67,17 +65,8 @@ class Evolve:
             context.platform, self.precision, context.devices == 1, bool(context.devices)
         )
 
-    def _compile(
-        self, context: Context, operands: Sequence[Array], wanted: Sequence[int] = ()
-    ) -> tuple[Compiled, Pools]:
-        items, wires = lower(self.program)
-        # A matrix that is being trained has no reason to stay unitary.
-        trains_assumed = any(
-            op.action.unitarity == "assumed" and op.ref and op.ref.operand in wanted
-            for op in all_ops(items)
-            if isinstance(op.action, ArrayAction)
-        )
-        facts = Facts(context.per_sample[:-1], not trains_assumed)
+    def _compile(self, context: Context, operands: Sequence[Array]) -> tuple[Compiled, Pools]:
+        facts, wires = Facts(context.per_sample[:-1]), lower(self.program).wires
         state = operands[-1]
         costs = Costs(context.platform, max(1, context.samples), state.dtype.itemsize, len(wires))
         compiled = compile_program(self.program, facts, costs)

@@ -131,6 +131,7 @@ def _evaluate(
     *arguments: Array, call: _Call, platform: str, devices: int | None = None
 ) -> list[Array]:
     """What the primitive means, in ordinary JAX operations."""
+    arguments = tuple(map(jnp.asarray, arguments))  # outside jit, some are Python numbers
     avals = [jax.typeof(argument) for argument in arguments]
     mapped = [any(axis[i] for axis in call.inner + call.outer) for i in range(call.num_operands)]
     outer, inner = _axes(call, avals)

@@ -147,7 +147,7 @@ class Sweep:
             return self._choose(part, choice, run_case, state, [state if keeps else None])
 
         rows, make, choices = self._open_chunk(part, passes, chunk)
-        return lax.scan(run, state, (make(read(self.pools, rows)), choices))
+        return lax.scan(run, state, (make(read(self.pools, rows)), choices), _chunk_size(part))
 
     def _undo_chunk(self, part: Loop | Lookup, passes: Passes, carry: Adjoint, each: Any) -> Any:
         chunk, kept = each
@@ -162,7 +162,9 @@ class Sweep:
             return self._choose(part, choice, undo, states, jax.tree.map(jnp.zeros_like, operands))
 
         def undo(states: States, operands: Any) -> Any:
-            return lax.scan(undo_pass, states, (operands, choices, kept), reverse=True)
+            return lax.scan(
+                undo_pass, states, (operands, choices, kept), _chunk_size(part), reverse=True
+            )
 
         rows, make, choices = self._open_chunk(part, passes, chunk)
         return self._accumulate(rows, make, undo, carry), None
@@ -207,6 +209,10 @@ def _only_block(loop: Loop) -> Block:
     (block,) = loop.body
     assert isinstance(block, Block)
     return block
+
+
+def _chunk_size(part: Loop | Lookup) -> int:
+    return part.chunk if isinstance(part, Loop) else part.case.shape[1]
 
 
 def _chunks(part: Loop | Lookup) -> Any:

@@ -33,6 +33,7 @@ def draw_bits(key: Array, weights: Array, shots: int) -> tuple[Array, Array]:
 
     shape = (*weights.shape[:-1], shots)
     uniforms = jax.random.uniform(key, (len(levels) - 1, *shape), weights.dtype)
+    uniforms += jnp.finfo(weights.dtype).eps / 2  # an exact 0 would pick mere rounding noise
     root = jnp.ones_like(total + uniforms.sum(axis=0), jnp.int32)
     bits = jnp.moveaxis(lax.scan(descend, root, uniforms)[1], 0, -1)
     # Under jit nothing can be raised, so a state with no outcomes gives -1, which is no bit.

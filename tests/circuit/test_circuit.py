@@ -75,6 +75,20 @@ def test_repeat_runs_its_python_once_and_stacks_only_what_varies():
     assert [leaf.shape for leaf in leaves] == [(50,), (16,)]
 
 
+def test_a_long_repeat_with_no_angle():
+    def loss(t):
+        shifts = qj.repeat(lambda: qj.CNOT(qj.ring(8)), times=9)
+        return qj.expval(qj.Circuit(8, [qj.RY(t[0], 0), shifts]), qj.Z(range(8))).sum()
+
+    def reference(t):
+        state = oracle.run(
+            [Spec("RY", (0,), (0,))] + [Spec("CNOT", p) for p in qj.ring(8)] * 9, 8, t
+        )
+        return np.vdot(state, oracle.dense([(1, "Z", (q,)) for q in range(8)], 8) @ state).real
+
+    oracle.check_gradient(loss, reference, np.array([0.4]))
+
+
 def test_repeat_of_nothing_is_the_identity():
     empty = [qj.repeat(lambda w: qj.RX(w, 0), jnp.ones(0)), qj.repeat(list, times=3)]
     close(qj.state(qj.Circuit(1, empty)), [1, 0])

@@ -83,6 +83,11 @@ def test_long_sums_with_trained_and_per_sample_coefficients(n, batch, measure, r
     oracle.check_gradient(loss, reference, np.array([0.2, *coefficients]))
 
 
+def test_a_hermitian_product_and_a_slice_of_a_layer_pass_through_jit():
+    observables = [qj.H(0) @ qj.H(0), qj.Z(range(2))[1:], qj.Hermitian(np.eye(2, dtype=bool), 0)]
+    close(jax.jit(lambda each: qj.expval(qj.Circuit(2, qj.X(1)), each))(observables), [1, -1, 1])
+
+
 def test_arrays_get_gradients_and_bits_may_be_traced(rng):
     state = oracle.random_state(rng, 1)
 

@@ -143,4 +143,8 @@ def test_a_matrix_that_was_unitary_when_built_can_be_trained_away_from_it():
     trained = jax.tree.unflatten(jax.tree.structure(circuit), [0.6, jnp.diag(jnp.array([1.0, 0]))])
     by_angle, by_matrix = jax.tree.leaves(jax.grad(lambda c: qj.expval(c, qj.I(0)))(trained))
     close(by_angle, -np.sin(0.6) / 2)
+    frozen = trained.gates[1]
+    close(
+        jax.grad(lambda t: qj.expval(qj.Circuit(1, [qj.RY(t, 0), frozen]), qj.I(0)))(0.6), by_angle
+    )
     close(by_matrix, [[2 * np.cos(0.3) ** 2, np.sin(0.6)], [0, 0]])
