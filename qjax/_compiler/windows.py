@@ -38,7 +38,7 @@ class _Block:
 
 
 def _factor(op: Op) -> _Factor:
-    assert not isinstance(op.action, ArrayAction)
+    assert isinstance(op.action, Rotation | Constant)
     if isinstance(op.action, Rotation) and op.ref is not None:
         return _Factor(op.action.parts, op.action.frequency, op.ref)
     return _Factor(op.action.parts, 0.0, None)

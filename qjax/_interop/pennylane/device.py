@@ -59,7 +59,7 @@ def _autograd_order(value: Any) -> int:
 
 
 def _for_torch(vjp: tuple[Any, ...]) -> tuple[Any, ...]:
-    import torch
+    import torch  # pyright: ignore[reportMissingImports]
 
     if torch.is_grad_enabled():  # in a backward pass, only under create_graph=True
         raise qml.exceptions.DeviceError(
