@@ -94,7 +94,7 @@ def test_nesting(name):
 
 
 def test_reverse_over_reverse_through_the_table_of_a_large_state(rng):
-    specs = oracle.random_specs(rng, 14, 60, 2, ["RY", "DoubleExcitation", "PauliRot"], False)
+    specs = oracle.random_specs(rng, 14, 120, 2, ["RY", "DoubleExcitation", "PauliRot"], False)
     initial, target = oracle.random_state(rng, 14, (2,))
 
     def loss(angles):
