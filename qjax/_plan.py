@@ -17,15 +17,15 @@ from qjax._compiler.planner import choose_stretches
 from qjax._compiler.program import Program
 from qjax._compiler.registers import multiplexer_step
 from qjax._compiler.steps import Pool, Register
-from qjax._compiler.stretches import Stretch
+from qjax._compiler.stretches import Stretch, kept_states
 from qjax._runtime.arithmetic import Setting
+from qjax._runtime.memory import FORWARD_COPIES, GRADIENT_COPIES
 from qjax._runtime.multiplexer import multiplexer_method
 from qjax._runtime.registers import circulant_method
 from qjax._simulate import Simulation
 
 _PLATFORMS = ("cpu", "cuda", "gpu", "rocm", "tpu")
 _MAX_ROWS = 60
-_FORWARD_COPIES, _GRADIENT_COPIES = 2, 6
 
 
 class PlanStep(NamedTuple):
@@ -55,12 +55,12 @@ class Plan:
     @property
     def forward_bytes(self) -> int:
         """An estimate; `memory_analysis()` of a compiled function gives the exact figure."""
-        return _FORWARD_COPIES * self.state_bytes
+        return FORWARD_COPIES * self.state_bytes
 
     @property
     def gradient_bytes(self) -> int:
         """An estimate, like `forward_bytes`."""
-        return (_GRADIENT_COPIES + self.kept_states) * self.state_bytes
+        return (GRADIENT_COPIES + self.kept_states) * self.state_bytes
 
     def __repr__(self) -> str:
         rows = [("step", "kind", "gates", "wires"), *_rows(self.steps)]
@@ -123,16 +123,6 @@ def _summary(
                 yield PlanStep(kind, group.wires, gates, reorders, stretch.tabled, method=method)
 
 
-def _kept_states(stretches: Sequence[Stretch], facts: Facts) -> int:
-    count = 0
-    for stretch in stretches:
-        groups = [step.group for step in stretch.steps]
-        kept = sum(not facts.is_unitary(group.ops[0].action) for group in groups if group.ops)
-        count += len(groups) if kept and stretch.tabled else kept
-        count += groups[0].times * _kept_states(stretch.body, facts)
-    return count
-
-
 def plan(
     circuit: Circuit,
     batch: int | None = None,
@@ -157,5 +147,5 @@ def plan(
     facts = Facts((False,) * len(program.operands))
     costs = Costs(platform, batch, simulation.dtype.itemsize // 2, circuit.num_wires)
     stretches = choose_stretches(program, facts, costs)
-    steps, kept = tuple(_summary(stretches, program, costs)), _kept_states(stretches, facts)
+    steps, kept = tuple(_summary(stretches, program, costs)), kept_states(stretches, facts)
     return Plan(steps, circuit.num_wires, batch, platform, costs.state_bytes, kept)

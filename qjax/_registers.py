@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
+from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.register_gates import Circulant, Table, as_blocks, check_kernel
 from qjax._circuit.values import as_bits, as_numbers
@@ -52,7 +52,7 @@ def circulant_apply(
     return _convolved(blocks, state, complex_dtype((blocks, state)))
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@bounded_jit(2)
 def _convolved(blocks: Array, state: Array, dtype: np.dtype) -> Array:
     return convolve_rows(blocks.astype(dtype), blocks.ndim - 2, state.astype(dtype))[0]
 
@@ -68,7 +68,7 @@ def circulant_matrix(blocks: Table) -> Complex[Array, "size size"]:
     return _dense(jnp.asarray(blocks, complex_dtype(blocks)))
 
 
-_dense = jax.jit(dense_matrix)
+_dense = bounded_jit()(dense_matrix)
 
 
 def postselect(
@@ -95,7 +95,7 @@ def postselect(
     return _postselected(state, bits, chosen, complex_dtype(state))
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
+@bounded_jit(2, 3)
 def _postselected(state: Array, bits: Array, wires: Wires, dtype: np.dtype) -> tuple[Array, Array]:
     batch, kept = state.shape[:-1], state.astype(dtype)
     for position, wire in sorted(enumerate(wires), key=lambda pair: -pair[1]):
@@ -150,7 +150,7 @@ def block_encode(
     return postselect(final, extra, [0] * len(extra))
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@bounded_jit(1)
 def _with_zeros(state: Array, wires: Wires) -> Array:
     """`state` with new wires in |0⟩, which get the numbers `wires`."""
     batch = state.shape[:-1]
@@ -196,7 +196,7 @@ def hadamard_test(
     return _ancilla_mean(a, b, key, bool(imaginary), shots, complex_dtype((a, b)))
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+@bounded_jit(3, 4, 5)
 def _ancilla_mean(
     a: Array, b: Array, key: Any, imaginary: bool, shots: int | None, dtype: np.dtype
 ) -> Array:

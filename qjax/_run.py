@@ -12,30 +12,34 @@ from jax.typing import ArrayLike, DTypeLike
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.wires import MAX_WIRES, Wires, WiresLike, as_wires, check_in_range
 from qjax._compiler.device_actions import WHOLE
-from qjax._measurement import (
-    Marginals,
-    Means,
+from qjax._readout.amplitudes import Amplitudes, Marginals
+from qjax._readout.final_state import Readout
+from qjax._readout.moments import Means, Variances
+from qjax._readout.observables import (
     Observables,
-    Variances,
     list_observables,
     measured_bases,
+    pack_observables,
 )
-from qjax._sharded.readouts import split_readout
 from qjax._sharded.simulate import run_split, split_of
 from qjax._shots.estimate import estimate
-from qjax._simulate import Simulation, Source, read_amplitudes
+from qjax._simulate import Simulation, Source
 
 if TYPE_CHECKING:
     from jaxtyping import Complex, Float
 
 
 def _run(
-    simulation: Simulation, mesh: Mesh | None, readout: Any, measured: Any = None, arrays: Any = ()
+    simulation: Simulation,
+    mesh: Mesh | None,
+    readout: Readout,
+    measured: Any = None,
+    arrays: Any = (),
 ) -> Array:
     split = WHOLE if mesh is None else split_of(mesh, simulation.circuit.num_wires)
     if not split.wires:
         return simulation.run(readout, measured, arrays)
-    return run_split(mesh, simulation, split_readout(readout, split), measured, arrays)
+    return run_split(mesh, simulation, readout, measured, arrays)
 
 
 def state(
@@ -58,7 +62,8 @@ def state(
     >>> qj.state(qj.Circuit(2, [qj.X(0)])).real
     Array([0., 0., 1., 0.], dtype=float32)
     """
-    return _run(Simulation.of(circuit, initial, dtype, precision), mesh, read_amplitudes)
+    simulation = Simulation.of(circuit, initial, dtype, precision, any_rows=True)
+    return _run(simulation, mesh, Amplitudes())
 
 
 def unitary(
@@ -88,8 +93,8 @@ def _measure(
     mesh: Mesh | None,
 ) -> Array:
     observables, is_list = list_observables(observable, simulation.circuit.num_wires)
-    readout, arrays = kind.of(observables, is_list)
-    return _run(simulation, mesh, readout, measured_bases(observables), arrays)
+    sums, numbers = pack_observables(observables)
+    return _run(simulation, mesh, kind(sums, is_list), measured_bases(observables), numbers)
 
 
 def expval(

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike, DTypeLike
 from qjax._circuit.values import as_bits, is_traced
 from qjax._circuit.wires import WiresLike, as_count
 from qjax._run import measured_wires, probs
-from qjax._sharded.readouts import draw_split
+from qjax._sharded.sampling import draw_split
 from qjax._sharded.simulate import split_of
 from qjax._shots.bits import check_key, draw_bits
 from qjax._simulate import Simulation, Source

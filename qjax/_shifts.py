@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -93,7 +94,16 @@ def separate_angles(circuit: Circuit) -> tuple[Circuit, list[Rule]]:
                 rules.extend(own_rules)
                 yield gate
 
-    return Circuit(circuit.num_wires, tuple(separate(circuit.gates, {}))), rules
+    seen: set[int] = set()
+
+    def own_copy(leaf: Any) -> Any:
+        """Uses of one array would be packed as one operand."""
+        is_repeated = is_traced(leaf) and id(leaf) in seen
+        seen.add(id(leaf))
+        return jnp.copy(leaf) if is_repeated else leaf
+
+    separated = Circuit(circuit.num_wires, tuple(separate(circuit.gates, {})))
+    return jax.tree.map(own_copy, separated), rules
 
 
 def _separate_gate(gate: Gate, passes: dict[int, int]) -> tuple[Gate, list[Rule]]:

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
+from qjax._caching import bounded_jit
 from qjax._circuit.values import as_bits, as_numbers, as_reals, is_traced
 from qjax._circuit.wires import as_width
 from qjax._simulate import complex_dtype
@@ -50,7 +51,7 @@ def amplitudes(
     return _normalised(values, n, dtype)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@bounded_jit(1, 2)
 def _normalised(x: Array, n: int, dtype: np.dtype) -> Array:
     x = x.astype(dtype if jnp.iscomplexobj(x) else np.finfo(dtype).dtype)
     # Scaled first, so that the squares neither overflow nor vanish.
@@ -92,7 +93,7 @@ def unitary_from(params: ArrayLike) -> Complex[Array, "*batch d d"]:
     return _exponential(params, complex_dtype(params))
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@bounded_jit(1)
 def _exponential(params: Array, dtype: np.dtype) -> Array:
     """Scaling and squaring. Each squaring doubles the distance from unitary, so two Newton steps
     take that back to rounding; the adjoint method undoes a gate by its dagger and relies on it."""

@@ -204,3 +204,30 @@ def test_natural_gradient():
 def test_bad_arguments(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda rho: qj.entropy(rho, (0, 1)),
+        lambda rho: qj.purity(np.stack([rho, rho]), 0),
+        lambda rho: qj.fidelity(rho, rho),
+        lambda rho: qj.expval(rho, qj.Z(0)),
+        lambda rho: qj.probs(qj.Circuit(2), initial=rho),
+        lambda rho: qj.sample(jax.random.key(0), rho, 5),
+        lambda rho: qj.postselect(rho, [0], [0]),
+    ],
+)
+@pytest.mark.parametrize("wires", [(0, 1), (1, 2)])
+def test_a_density_matrix_is_not_read_as_a_batch(function, wires):
+    rho = qj.density_matrix(qj.Circuit(3, [qj.H(0), qj.CNOT((0, 1))]), wires)
+    with pytest.raises(ValueError, match="is a density matrix"):
+        function(rho)
+
+
+def test_a_square_batch_of_states_is_not_taken_for_a_density_matrix():
+    np.testing.assert_allclose(qj.expval(np.eye(2), qj.Z(0)), [1, -1])
+    # This one is Hermitian, and has a trace of 1.
+    rows = np.array([[0.5, 0.75**0.5], [0.75**0.5, 0.5]])
+    np.testing.assert_allclose(qj.expval(rows, qj.Z(0)), [-0.5, 0.5])
+    np.testing.assert_allclose(qj.state(qj.Circuit(1), np.eye(2) / 2), np.eye(2) / 2)

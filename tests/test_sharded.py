@@ -211,3 +211,20 @@ def test_two_processes_agree_with_one_device():
     assert "4 devices" in output
     differences = [float(number) for number in re.findall(r"differs by (\S+)", output)]
     assert len(differences) == 2 and max(differences) < 1e-4
+
+
+@pytest.mark.parametrize(("devices", "wires"), [(4, (0,)), (8, (0, 2))])
+def test_transformations_around_an_exchange_within_groups(devices, wires, rng):
+    initial = oracle.random_state(rng, 5)
+
+    def derivatives(mesh):
+        def model(w):
+            circuit = qj.Circuit(5, qj.RY(w, wires))
+            return qj.expval(circuit, [qj.Z(0), qj.X(2)], initial=initial, mesh=mesh)
+
+        each = jax.vmap(jax.grad(lambda w: model(w).sum()))
+        ways = [jax.jacrev(model), jax.jacfwd(model), jax.hessian(model), lambda w: each(w[None])]
+        return jax.jit(lambda w: [way(w) for way in ways])(jnp.array(0.3))
+
+    for found, expected in zip(derivatives(make_mesh(devices)), derivatives(None)):
+        close(found, expected)

@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.extend.core import jaxpr_as_fun
 from jax.flatten_util import ravel_pytree
 
 from qjax import _run
 from qjax._analysis.states import state_of
+from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.values import is_traced
+from qjax._runtime.sums import row_products
 from qjax._shifts import Spectrum, separate_angles, shift_table
 from qjax._simulate import Source, complex_dtype
 
@@ -42,10 +44,6 @@ def _one_state(source: Source, name: str) -> Array:
 def _as_reals(states: Array) -> Array:
     """Vectors whose dot product is `Re⟨a|b⟩`."""
     return jnp.concatenate([states.real, states.imag], axis=-1)
-
-
-def _dots(a: Array, b: Array) -> Array:
-    return jnp.inner(a, b, precision=lax.Precision.HIGHEST)
 
 
 def kernel_matrix(feature_map: Family, xs: Any, ys: Any = None) -> Float[Array, "xs ys"]:
@@ -78,17 +76,17 @@ def kernel_matrix(feature_map: Family, xs: Any, ys: Any = None) -> Float[Array, 
     return _fidelities(left, right)
 
 
-@jax.jit
+@bounded_jit()
 def _fidelities(left: Array, right: Array) -> Array:
-    real, imaginary = (_dots(_as_reals(a), _as_reals(right)) for a in (left, 1j * left))
+    real, imaginary = (row_products(_as_reals(a), _as_reals(right)) for a in (left, 1j * left))
     return jnp.square(real) + jnp.square(imaginary)
 
 
-@jax.jit
+@bounded_jit()
 def _own_fidelities(states: Array) -> Array:
     # The overlaps' real part is symmetric and their imaginary part antisymmetric, so their sum,
     # which is one real product, holds both.
-    both = _dots(_as_reals((1 + 1j) * states), _as_reals(states))
+    both = row_products(_as_reals((1 + 1j) * states), _as_reals(states))
     return (jnp.square(both + both.T) + jnp.square(both - both.T)) / 4
 
 
@@ -163,14 +161,14 @@ def _metric_by_shifts(family: Family, flat: Array) -> Array | None:
     batch = (np.pad(column, (0, 1)) for column in (entries, shifts.astype(angles.dtype)))
     states = jax.vmap(shifted_state)(*batch)
     by_shift = _metric(states[-1], states[:-1] * weights[:, None].astype(states.dtype))
-    return _dots(_dots(jacobian[:, entries], by_shift), jacobian[:, entries])
+    return row_products(row_products(jacobian[:, entries], by_shift), jacobian[:, entries])
 
 
-@jax.jit
+@bounded_jit()
 def _metric(state: Array, derivatives: Array) -> Array:
     rows, unseen = _as_reals(derivatives), _as_reals(jnp.stack([state, 1j * state]))
-    norm, along = jnp.square(unseen[0]).sum(), _dots(rows, unseen)
-    return (_dots(rows, rows) - _dots(along, along) / norm) / norm
+    norm, along = jnp.square(unseen[0]).sum(), row_products(rows, unseen)
+    return (row_products(rows, rows) - row_products(along, along) / norm) / norm
 
 
 def natural_gradient(make_circuit: Family, damping: float = 1e-3) -> "optax.GradientTransformation":

@@ -6,12 +6,34 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from qjax._runtime.sums import row_products
+
+_LONGEST_ROW = 1 << 10
+
 _matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 
 def gram(matrix: Array) -> Array:
     """`ρ = A A†`."""
-    return _matmul(matrix, matrix.conj().mT)
+    return row_products(matrix, matrix.conj())
+
+
+def _shortened(matrix: Array) -> Array:
+    """A matrix with short rows and the same ρ. An SVD of long rows would sum them inaccurately."""
+    *batch, size, length = matrix.shape
+    piece = max(_LONGEST_ROW, 8 * size)
+    if length <= piece:
+        return matrix
+    # Each piece of the rows is a triangle times orthonormal rows, and those drop out of ρ.
+    pieces = matrix.mT.reshape(*batch, length // piece, piece, size)
+    triangles = jnp.linalg.qr(pieces, mode="r")
+    return _shortened(lax.collapse(triangles, len(batch), len(batch) + 2).mT)
+
+
+def _left_singular(matrix: Array) -> tuple[Array, Array]:
+    """The eigenvectors of ρ, and the square roots of its eigenvalues."""
+    vectors, values, _ = jnp.linalg.svd(_shortened(matrix), full_matrices=False)
+    return vectors, values
 
 
 def _eigenvalues(singular_values: Array) -> Array:
@@ -22,7 +44,7 @@ def _eigenvalues(singular_values: Array) -> Array:
 @jax.custom_jvp
 def schmidt_entropy(matrix: Array) -> Array:
     """`-Tr ρ ln ρ`."""
-    values = jnp.linalg.svd(matrix, compute_uv=False)
+    values = jnp.linalg.svd(_shortened(matrix), full_matrices=False, compute_uv=False)
     return 0 - (jnp.square(values) * jnp.log(_eigenvalues(values))).sum(axis=-1)
 
 
@@ -37,7 +59,7 @@ def _entropy_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, 
 @jax.custom_jvp
 def _log_gram(matrix: Array) -> Array:
     """`ln ρ`."""
-    vectors, values, _ = jnp.linalg.svd(matrix, full_matrices=False)
+    vectors, values = _left_singular(matrix)
     return _matmul(vectors * jnp.log(_eigenvalues(values))[..., None, :], vectors.conj().mT)
 
 
@@ -45,10 +67,11 @@ def _log_gram(matrix: Array) -> Array:
 def _log_gram_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     # In ρ's eigenbasis, dρ is scaled by (ln a - ln b) / (a - b), which tends to 1 / a at a = b.
     (matrix,), (change,) = primals, tangents
-    vectors, values, rows = jnp.linalg.svd(matrix, full_matrices=False)
+    vectors, values = _left_singular(matrix)
     a, b = _eigenvalues(values)[..., :, None], _eigenvalues(values)[..., None, :]
     low = jnp.minimum(a, b)
     gap = jnp.maximum(jnp.abs(a - b) / low, jnp.finfo(low.dtype).eps)
-    half = _matmul(_matmul(vectors.conj().mT, change), rows.conj().mT) * values[..., None, :]
+    rows, changed_rows = (_matmul(vectors.conj().mT, each) for each in (matrix, change))
+    half = row_products(changed_rows, rows.conj())
     scaled = (half + half.conj().mT) * (jnp.log1p(gap) / gap / low)
     return _log_gram(matrix), _matmul(_matmul(vectors, scaled), vectors.conj().mT)

@@ -184,4 +184,4 @@ def _matrix_of(value: Any, what: str) -> jax.Array:
             f"{what} of gate_fidelity must be a Circuit or have shape (..., d, d), but has shape "
             f"{matrix.shape}. For states, use fidelity."
         )
-    return matrix
+    return matrix.astype(complex_dtype(matrix))

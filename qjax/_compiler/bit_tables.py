@@ -69,15 +69,20 @@ class RealWord(NamedTuple):
     masks: Masks
 
 
+def sign_and_i(power: int) -> tuple[int, bool]:
+    """`i**power` as a sign, and whether that multiplies i."""
+    return (1 if power % 4 < 2 else -1), power % 2 == 1
+
+
 def real_word(
     letters: Iterable[tuple[int, str]], shift: Mapping[int, int], times_i: bool
 ) -> RealWord:
     masks = word_masks(letters, shift)
-    power = (times_i - masks.ys) % 4  # of i
-    if power % 2:  # i takes (re, im) to (-im, re)
+    sign, has_i = sign_and_i(times_i - masks.ys)
+    if has_i:  # i takes (re, im) to (-im, re)
         plane = 1 << shift[PLANE]
         masks = masks._replace(flip=masks.flip | plane, signs=masks.signs | plane)
-    return RealWord(-1 if power in (1, 2) else 1, masks)
+    return RealWord(-sign if has_i else sign, masks)
 
 
 def signed_terms(

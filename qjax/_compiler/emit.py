@@ -1,6 +1,5 @@
 """Turning the chosen stretches into the steps and tables that the runtime runs."""
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from qjax._caching import kept_with_first_argument
 from qjax._circuit.actions import Rotation
 from qjax._circuit.words import word_masks
 from qjax._compiler.bit_tables import (
@@ -48,21 +48,21 @@ from qjax._compiler.steps import (
     Turn,
     Window,
 )
-from qjax._compiler.stretches import Stretch, chunk_limit, padded_size
+from qjax._compiler.stretches import Stretch, chunk_limit, kept_states, padded_size
 from qjax._compiler.windows import Reads, window_tables
 
 
 class Compiled(NamedTuple):
     parts: tuple[Part, ...]
     homes: tuple[tuple[Pool, int], ...]  # each operand's pool, and where in it the operand starts
-    reversible: bool
+    kept_states: int  # by a gradient, before the steps that it cannot undo
 
 
-@functools.lru_cache(maxsize=32)
+@kept_with_first_argument
 def compile_program(program: Program, facts: Facts, costs: Costs) -> Compiled:
     emitter = _Emitter(program, facts, costs)
-    parts = tuple(emitter.parts(choose_stretches(program, facts, costs)))
-    return Compiled(parts, emitter.homes, emitter.reversible)
+    stretches = choose_stretches(program, facts, costs)
+    return Compiled(tuple(emitter.parts(stretches)), emitter.homes, kept_states(stretches, facts))
 
 
 def _stack(trees: Sequence[Any]) -> Any:
@@ -81,7 +81,6 @@ class _Emitter:
             homes.append((pool, sizes.get(pool, 0)))
             sizes[pool] = sizes.get(pool, 0) + count
         self.homes = tuple(homes)
-        self.reversible = True
 
     def parts(self, stretches: Sequence[Stretch]) -> Iterator[Part]:
         for stretch in stretches:
@@ -205,7 +204,6 @@ class _Emitter:
             pool = self.homes[ref.operand][0] if ref else None
             steps.append(Register(action, pool, self._facts.is_unitary(action)))
             reads = {pool: [ref]} if pool else {}
-            self.reversible &= self._facts.is_unitary(action)
         return Stage(tuple(steps), frozenset(op.ref.operand for op in group.ops if op.ref)), reads
 
     def _turn(self, placed: Placed, padded: bool) -> tuple[Turn, Reads]:
@@ -217,7 +215,7 @@ class _Emitter:
             outers = action.outer if isinstance(action, DeviceRotation) else itertools.repeat(())
             for (speed, word), outer in zip(action.terms, outers):
                 real = real_word(zip(op.wires, word), shift, times_i=True)
-                found.setdefault(self._pool(op), []).append((op.ref, speed / math.tau, real, outer))
+                found.setdefault(self._pool(op), []).append((op.ref, speed, real, outer))
         terms, reads, outer_masks = {}, {}, {}
         for pool, entries in found.items():
             size = padded_size(len(entries)) if padded else len(entries)

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from qjax._caching import kept_with_first_argument
 from qjax._circuit.actions import NO_BASIS, Action, ArrayAction, Rotation
 from qjax._circuit.wires import Wires
 from qjax._compiler.devices import localise
@@ -17,7 +18,7 @@ class Lowered(NamedTuple):
     wires: Wires  # those that the final state holds, most significant first
 
 
-@functools.lru_cache(maxsize=64)
+@kept_with_first_argument
 def lower(program: Program) -> Lowered:
     items = tuple(_lower_calls(program.calls))
     wires = range(program.num_wires)

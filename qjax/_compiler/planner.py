@@ -1,10 +1,10 @@
 """Choosing among the ways to run a program, by the cost model."""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
+from qjax._caching import kept_with_first_argument
 from qjax._circuit.wires import Wires
 from qjax._compiler.cost import Costs, Estimate
 from qjax._compiler.layout import PLANE, Layout, canonical
@@ -27,7 +27,7 @@ _MAX_UNROLLED_OPS = 3000
 _FEW_PASSES = 8
 
 
-@functools.lru_cache(maxsize=64)
+@kept_with_first_argument
 def choose_stretches(program: Program, facts: Facts, costs: Costs) -> Sequence[Stretch]:
     """The cheapest way found to take a program's initial state to its final one."""
     items, wires = lower(program)

@@ -75,7 +75,7 @@ class SignedTerms(NamedTuple):
 @_pytree
 @dataclass(frozen=True)
 class Turn:
-    """`ψ[i] ↦ cos(φ) ψ[i] + sin(φ) ψ[i ^ flip]`; φ(i) sums angles times signed terms, in turns.
+    """`ψ[i] ↦ cos(φ) ψ[i] + sin(φ) ψ[i ^ flip]`; φ(i) sums angles times signed terms.
 
     Multiplying by i flips the PLANE, so in real terms a diagonal step has this form too.
     """

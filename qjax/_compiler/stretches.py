@@ -166,3 +166,14 @@ def chunk_limit(stretch: Stretch, costs: Costs) -> int:
     )
     size = stretch.table_bytes(costs) + 2 * numbers * costs.batch * costs.real_bytes
     return max(1, min(128, costs.table_budget // 2 // max(size, 1)))
+
+
+def kept_states(stretches: Sequence[Stretch], facts: Facts) -> int:
+    """How many states a gradient stores. A table with one step to keep for keeps for them all."""
+    count = 0
+    for stretch in stretches:
+        groups = [step.group for step in stretch.steps]
+        kept = sum(not facts.is_unitary(group.ops[0].action) for group in groups if group.ops)
+        count += len(groups) if kept and stretch.tabled else kept
+        count += groups[0].times * kept_states(stretch.body, facts)
+    return count

@@ -1,6 +1,5 @@
 """A list of Pauli words as tables, grouped by the amplitudes that they pair."""
 
-import functools
 import statistics
 from typing import NamedTuple
 
@@ -31,7 +30,6 @@ class WordPasses(NamedTuple):
 _Group = tuple[int, list[tuple[int, RealWord]]]  # the flip of a row's index, and numbered words
 
 
-@functools.lru_cache(maxsize=64)
 def plan_words(
     words: tuple[Word, ...], wires: Wires, batch: int, dtype: np.dtype
 ) -> tuple[int, list[WordPasses]]:

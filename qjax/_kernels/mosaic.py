@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 
 LANES = 128  # the threads of a block; every value in a kernel holds one element for each
 _OLDEST_JAX = (0, 11, 2)
@@ -51,27 +52,59 @@ def launch(
     scratch: tuple[int, ...] | None = None,
 ) -> Sequence[Array]:
     """Runs `body(block, inputs, outputs, *shared_memory)` on references, once for each block."""
-    _, plgpu = _pallas()
     arrays, structure = jax.tree.flatten(inputs)
-    dtype, first, last = arrays[0].dtype, len(arrays), len(arrays) + len(outputs)
+    first, last = len(arrays), len(arrays) + len(outputs)
 
-    def on_references(*refs: Any) -> None:
-        block = lax.axis_index("block")
+    def on_references(block: Any, *refs: Any) -> None:
         body(block, structure.unflatten(refs[:first]), refs[first:last], *refs[last:])
 
-    return plgpu.kernel(
-        on_references,
-        out_type=tuple(jax.ShapeDtypeStruct(shape, dtype) for shape in outputs),
-        scratch_types=[plgpu.SMEM(scratch, dtype)] if scratch else [],
-        grid=(blocks,),
-        grid_names=("block",),
-        kernel_name=name,
-        compiler_params=plgpu.CompilerParams(
-            lowering_semantics=plgpu.LoweringSemantics.Lane,
-            # Threads meet only in shared memory, and without it need not wait for each other.
-            unsafe_no_auto_barriers=scratch is None,
-        ),
-    )(*arrays)
+    return _launch(name, on_references, outputs, blocks, scratch, *arrays)
+
+
+def _launch(
+    name: str,
+    body: Callable[..., None],
+    outputs: Sequence[tuple[int, ...]],
+    blocks: int,
+    scratch: tuple[int, ...] | None,
+    *arrays: Array,
+) -> Sequence[Array]:
+    _, plgpu = _pallas()
+    dtype = arrays[0].dtype
+
+    @custom_vmap
+    def kernel(*arrays: Array) -> Sequence[Array]:
+        # Inside `shard_map`, the results differ along every axis that any input differs along.
+        varying = frozenset().union(*(jax.typeof(x).manual_axis_type.varying for x in arrays))
+        results = plgpu.kernel(
+            lambda *refs: body(lax.axis_index("block"), *refs),
+            out_type=tuple(jax.ShapeDtypeStruct(shape, dtype) for shape in outputs),
+            scratch_types=[plgpu.SMEM(scratch, dtype)] if scratch else [],
+            grid=(blocks,),
+            grid_names=("block",),
+            kernel_name=name,
+            compiler_params=plgpu.CompilerParams(
+                lowering_semantics=plgpu.LoweringSemantics.Lane,
+                # Threads meet only in shared memory, and without it need not wait for each other.
+                unsafe_no_auto_barriers=scratch is None,
+            ),
+        )(*arrays)
+        return tuple(lax.pcast(result, tuple(varying), to="varying") for result in results)
+
+    @kernel.def_vmap
+    def over_samples(size: int, is_mapped: list[bool], *arrays: Array) -> Any:
+        """Pallas would add an axis to the grid, but CUDA allows only 65,535 blocks along that."""
+        has_samples = [*is_mapped, *[True] * len(outputs), False]
+
+        def one_sample(number: Any, *refs: Any) -> None:
+            sample, block = digits(number, (size, blocks))
+            body(block, *(ref.at[sample] if flag else ref for ref, flag in zip(refs, has_samples)))
+
+        shapes = [(size, *shape) for shape in outputs]
+        results = _launch(name, one_sample, shapes, size * blocks, scratch, *arrays)
+        return results, (True,) * len(outputs)
+
+    return kernel(*arrays)
 
 
 def span(start: Any, size: int) -> Any:

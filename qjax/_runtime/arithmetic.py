@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from qjax._compiler.steps import SignedTerms
+from qjax._runtime.sums import long_dot
 
 HIGHEST = lax.Precision.HIGHEST
 SMALL_STATE = 1 << 15  # reals, below which starting a kernel costs more than running it
@@ -23,6 +24,13 @@ class Setting(NamedTuple):
     # Matmuls are faster with the batch merged into their columns, which a sharded batch forbids.
     one_device: bool = False
     is_final: bool = False  # whether the code is being lowered, and will be transformed no more
+    is_mapped: bool = False  # whether a `jax.vmap` is applied around the sweep
+    is_portable: bool = False  # whether it is exported or for several platforms, so for any card
+
+    @property
+    def sums_in_turn(self) -> bool:
+        """How `long_dot` should take its pieces."""
+        return self.is_final and self.platform == "cpu"
 
     def fence(self, arrays: Any) -> Any:
         """`arrays`, all finished before anything that uses one of them starts.
@@ -97,11 +105,42 @@ def flipped(state: Array, flip: Array) -> Array:
     return take_rows(state, lax.iota(jnp.uint32, len(state)) ^ flip)
 
 
+def mask_signs(index: Array, masks: Any) -> Array:
+    """The value, 0 or ±1, at `index` of each row (signs, tested, value) of `masks`."""
+    signs, tested, value = jnp.unstack(jnp.asarray(masks), axis=-1)
+    odd = lax.population_count(index & signs) & 1 == 1
+    return jnp.where(index & tested == value, jnp.where(odd, -1, 1), 0)
+
+
 def real_matrix(matrix: Any) -> Array:
     """The real matrix that acts on (real parts, imaginary parts) as `matrix` does."""
     real, imaginary = matrix.real, matrix.imag
     rows = (jnp.concatenate([real, -imaginary], 1), jnp.concatenate([imaginary, real], 1))
     return jnp.concatenate(rows)
+
+
+@jax.custom_jvp
+def to_turns(radians: Array) -> Array:
+    """An angle in turns, less its whole turns, so that adding it to others does not blur them."""
+
+    def fraction(turns: Array) -> Array:
+        return turns - jnp.rint(turns)
+
+    if radians.dtype != jnp.float32:
+        return fraction(radians / math.tau)
+    # Two numbers of 12 bits have an exact product, so a large angle keeps its own digits too.
+    high = lax.reduce_precision(radians, exponent_bits=8, mantissa_bits=11)
+    low = radians - high
+    first, second, rest = _PER_RADIAN
+    small = fraction(low * second + radians * rest)
+    middle = fraction(high * second) + fraction(low * first)
+    return fraction(high * first) + (middle + small)
+
+
+to_turns.defjvp(lambda primals, tangents: (to_turns(*primals), tangents[0] / math.tau))
+
+# 1 / 2π, as two parts of 12 bits and the remainder.
+_PER_RADIAN = (2607 / 2**14, 2435 / 2**26, 1 / math.tau - 2607 / 2**14 - 2435 / 2**26)
 
 
 def cos_sin(turns: Array) -> tuple[Array, Array]:
@@ -155,5 +194,7 @@ def term_totals(terms: SignedTerms, weights: Array, setting: Setting) -> Array:
     size, *batch = weights.shape
     high, low = sign_tables(terms, size, _low_size(terms, size, batch))
     halves = weights.reshape(len(high), len(low), *batch)
-    partial = jnp.tensordot(setting.fence(high.T), halves, 1, precision=HIGHEST)
+    dot = functools.partial(jnp.tensordot, axes=1, precision=HIGHEST)
+    width = min(len(terms.weights), halves[0].size)
+    partial = long_dot(dot, setting.fence(high.T), halves, (1, 0), width, setting.sums_in_turn)
     return (partial * trailing(low.T, partial.ndim)).sum(axis=1)

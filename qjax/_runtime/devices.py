@@ -10,7 +10,7 @@ from jax import Array, lax
 from qjax._circuit.words import word_masks
 from qjax._compiler.device_actions import DeviceArray, Exchange, Split
 from qjax._compiler.steps import AllToAll
-from qjax._runtime.arithmetic import Setting
+from qjax._runtime.arithmetic import Setting, flipped, mask_signs
 from qjax._runtime.rules import Backward, Rules
 
 
@@ -25,9 +25,7 @@ def device_bits(split: Split, places: Sequence[int]) -> list[Array]:
 
 def device_factors(split: Split, masks: Any) -> Array:
     """The value, 0 or ±1, of each row (signs, tested, value) of `masks` on this device."""
-    number, (signs, tested, value) = device_number(split), jnp.unstack(jnp.asarray(masks), axis=-1)
-    odd = lax.population_count(number & signs) & 1 == 1
-    return jnp.where(number & tested == value, jnp.where(odd, -1, 1), 0)
+    return mask_signs(device_number(split), masks)
 
 
 def from_partner(split: Split, flip: int, state: Array) -> Array:
@@ -60,9 +58,26 @@ def _groups(exchange: Exchange) -> list[list[int]]:
 def _all_to_all(step: AllToAll, _: None, state: Array, setting: Setting) -> Array:
     groups = _groups(step.exchange)
     blocks = state.reshape(len(groups[0]), len(state) // len(groups[0]), *state.shape[1:])
-    within = groups if len(groups) > 1 else None
-    swapped = lax.all_to_all(blocks, step.exchange.split.axes, 0, 0, axis_index_groups=within)
+    axes = step.exchange.split.axes
+    if len(groups) == 1:
+        swapped = lax.all_to_all(blocks, axes, 0, 0)
+    elif setting.is_final and not setting.is_mapped:
+        swapped = lax.all_to_all(blocks, axes, 0, 0, axis_index_groups=groups)
+    else:
+        swapped = _trade_in_pairs(step.exchange, groups[0], blocks)
     return swapped.reshape(state.shape)
+
+
+def _trade_in_pairs(exchange: Exchange, partners: Sequence[int], blocks: Array) -> Array:
+    """An all-to-all within groups, in a form that `jax.vmap` accepts, as it does not JAX's own.
+
+    The device of rank r in its group trades its block `r ^ k` with its partner k.
+    """
+    bits = reversed(device_bits(exchange.split, exchange.places))
+    rank = jnp.asarray(sum(bit << place for place, bit in enumerate(bits)))
+    by_partner = flipped(blocks, rank)
+    received = [from_partner(exchange.split, *pair) for pair in zip(partners, by_partner)]
+    return flipped(jnp.stack(received), rank)
 
 
 def _all_to_all_back(

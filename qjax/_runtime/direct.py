@@ -8,12 +8,13 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from qjax._caching import kept_with_first_argument
 from qjax._circuit.actions import ArrayAction
 from qjax._compiler.layout import PLANE
 from qjax._compiler.lowering import lower
@@ -33,7 +34,7 @@ from qjax._runtime.rules import Operand, Rules
 _MAX_STEPS = 3
 
 
-@functools.lru_cache(maxsize=64)
+@kept_with_first_argument
 def direct_groups(program: Program) -> tuple[tuple[Op, ...], ...]:
     """The operations of each step, or nothing if `program` is better run as a sweep."""
     groups: list[tuple[Op, ...]] = []
@@ -77,6 +78,7 @@ class Direct:
     """
 
     evolve: Evolve
+    is_linear: ClassVar[bool] = True
 
     def shapes(self) -> list[tuple[int, ...]]:
         return [(1 << self.evolve.program.num_wires,)]
@@ -85,6 +87,7 @@ class Direct:
         *arrays, start = operands
         if not (stages := self._stages(context, start)):
             return [from_planes(self.evolve.forward(context, [*arrays, to_planes(start)])[0])]
+        self.evolve.check_memory(context, start.real.dtype.itemsize)
         return [jnp.moveaxis(self._states(context, stages, operands)[-1], -1, 0)]
 
     def backward(

@@ -16,4 +16,6 @@ def uses_kernel(option: bool | None, fits: bool, setting: Setting) -> bool:
     if option and obstacle:
         raise refusal(obstacle)
     # XLA cannot partition a kernel, and would gather a sharded state onto every device.
-    return (not obstacle and setting.one_device) if option is None else option
+    # And a kernel is compiled for one generation of cards, which a portable program cannot know.
+    by_default = not obstacle and setting.one_device and not setting.is_portable
+    return by_default if option is None else option

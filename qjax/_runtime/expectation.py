@@ -1,22 +1,21 @@
 """Sums of Pauli words on a state: applying them, and their expectation values."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from qjax._caching import kept_with_first_argument
 from qjax._circuit.wires import Wires
 from qjax._circuit.words import Word
-from qjax._compiler.program import Ref
 from qjax._compiler.steps import SignedTerms
 from qjax._compiler.words import WordPasses, plan_words
 from qjax._runtime.arithmetic import (
-    Setting,
     flipped,
     in_rows,
     over_batch,
@@ -29,34 +28,23 @@ from qjax._runtime.arithmetic import (
 )
 from qjax._runtime.primitive import Context
 
+_WEIGHTS, _STATE = 0, 1  # the operands of each rule
+
 
 @dataclass(frozen=True)
 class WordSum:
-    """Words on a state of `wires`. The operands are arrays of coefficients, and then the state."""
+    """Words on a state of `wires`. Its rules take a weight for each word, and then the state."""
 
     wires: Wires
     words: tuple[Word, ...]
-    coefficients: tuple[Ref, ...]  # of each word
-    counts: tuple[int, ...]  # of coefficients in each operand
 
-    def weights(self, context: Context, arrays: Sequence[Array]) -> Array:
-        """Each word's coefficient, per-sample only if one of them is."""
-        batch = context.batch if any(context.per_sample[:-1]) else ()
-        vectors = [
-            over_batch(array.reshape(count, *batch[: len(batch) * mapped]), batch)
-            for array, count, mapped in zip(arrays, self.counts, context.per_sample)
-        ]
-        return take_rows(jnp.concatenate(vectors), self.rows, unique=False)
-
-    @property
-    def rows(self) -> np.ndarray:
-        """Where each word's coefficient is, when the operands are joined."""
-        starts = np.cumsum((0, *self.counts))
-        return np.array([starts[ref.operand] + ref.offset for ref in self.coefficients], np.int32)
+    @kept_with_first_argument
+    def _plan(self, samples: int, dtype: np.dtype) -> tuple[int, list[WordPasses]]:
+        return plan_words(self.words, self.wires, max(1, samples), dtype)
 
     def apply(self, context: Context, weights: Array, state: Array) -> Array:
         """`Σ weights[w] · word_w · state`."""
-        run, stacks = plan_words(self.words, self.wires, max(1, context.samples), state.dtype)
+        run, stacks = self._plan(context.samples, state.dtype)
 
         def add(total: Array, each: WordPasses) -> tuple[Array, None]:
             factors = _factors(
@@ -69,14 +57,14 @@ class WordSum:
         # Zeros and tables that did not wait for the state would be held all through the circuit.
         total = 0 * in_rows(state, run)
         for stack in stacks:
-            total, stack = Setting(context.platform).fence((total, stack))
+            total, stack = context.setting.fence((total, stack))
             total, _ = lax.scan(add, total, stack)
-        return Setting(context.platform).fence(total).reshape(state.shape)
+        return context.setting.fence(total).reshape(state.shape)
 
     def overlaps(self, context: Context, left: Array, state: Array) -> Array:
         """`Re⟨left|word|state⟩` for each word."""
-        run, stacks = plan_words(self.words, self.wires, max(1, context.samples), state.dtype)
-        setting = Setting(context.platform)
+        run, stacks = self._plan(context.samples, state.dtype)
+        setting = context.setting
 
         def measure(_: None, each: WordPasses) -> tuple[None, Array]:
             rows, totals = in_rows(left, run), []
@@ -91,23 +79,6 @@ class WordSum:
             values = values.at[stack.words.ravel()].add(found, mode="promise_in_bounds")
         return values
 
-    def cotangents(
-        self,
-        context: Context,
-        operands: Sequence[Array],
-        wanted: Sequence[int],
-        of_state: Callable[[Array], Array],
-        of_weights: Callable[[], Array],
-    ) -> list[Array]:
-        """The wanted cotangents, given how to find the state's (from the weights) and theirs."""
-        *arrays, state = operands
-        weights, pull = jax.vjp(functools.partial(self.weights, context), arrays)
-        found: list[Any] = [None] * len(arrays)
-        if wanted[0] < len(arrays):
-            (found,) = pull(unbatched_like(weights, of_weights()))
-        found.append(unbatched_like(state, of_state(weights)) if len(arrays) in wanted else None)
-        return [found[index] for index in wanted]
-
 
 def _factors(
     context: Context, each: WordPasses, weights: Array, size: int, run: int
@@ -119,7 +90,7 @@ def _factors(
     # One word's factor is an outer product, which fuses into the pass and needs no table.
     high, low = jax.vmap(functools.partial(sign_tables, size=size, low=run))(each.terms)
     low = trailing(low[..., 0], weights.ndim) * weights
-    high, low = Setting(context.platform).fence((high, low))
+    high, low = context.setting.fence((high, low))
     return [trailing(rows, columns.ndim + 1) * columns[None] for rows, columns in zip(high, low)]
 
 
@@ -128,7 +99,7 @@ def _partners(context: Context, each: WordPasses, state: Array, run: int) -> lis
     if each.row_flips is None:
         return [in_rows(state, run)] * len(each.words)
     if each.inner_flip is not None:
-        state = Setting(context.platform).fence(flipped(state, each.inner_flip))
+        state = context.setting.fence(flipped(state, each.inner_flip))
     return [flipped(in_rows(state, run), flip) for flip in each.row_flips]
 
 
@@ -137,13 +108,14 @@ class ApplyWords:
     """The `Rule` of `Hψ`."""
 
     words: WordSum
+    is_linear: ClassVar[bool] = True
 
     def shapes(self) -> list[tuple[int, ...]]:
         return [(2 << len(self.words.wires),)]
 
     def forward(self, context: Context, operands: Sequence[Array]) -> list[Array]:
-        weights = self.words.weights(context, operands[:-1])
-        return [self.words.apply(context, weights, over_batch(operands[-1], context.batch))]
+        weights, state = operands
+        return [self.words.apply(context, weights, over_batch(state, context.batch))]
 
     def backward(
         self,
@@ -153,15 +125,13 @@ class ApplyWords:
         cotangent: Array,
         wanted: Sequence[int],
     ) -> list[Array]:
-        return self.words.cotangents(
-            context,
-            operands,
-            wanted,
-            of_state=lambda weights: self.words.apply(context, weights, cotangent),
-            of_weights=lambda: self.words.overlaps(
-                context, cotangent, over_batch(operands[-1], context.batch)
-            ),
-        )
+        weights, state = operands
+        found = []
+        if _WEIGHTS in wanted:
+            found.append(self.words.overlaps(context, cotangent, over_batch(state, context.batch)))
+        if _STATE in wanted:
+            found.append(self.words.apply(context, weights, cotangent))
+        return [unbatched_like(operands[index], each) for index, each in zip(wanted, found)]
 
 
 @dataclass(frozen=True)
@@ -171,6 +141,7 @@ class Expectations:
     words: WordSum
     owners: tuple[int, ...]
     count: int
+    is_linear: ClassVar[bool] = False
 
     @property
     def _keeps_product(self) -> bool:
@@ -182,8 +153,7 @@ class Expectations:
         return [(self.count,)] + [(2 << len(self.words.wires),)] * self._keeps_product
 
     def forward(self, context: Context, operands: Sequence[Array]) -> list[Array]:
-        weights = self.words.weights(context, operands[:-1])
-        state = over_batch(operands[-1], context.batch)
+        weights, state = operands[_WEIGHTS], over_batch(operands[_STATE], context.batch)
         if self._keeps_product:
             product = self.words.apply(context, weights, state)
             return [(state * product).sum(axis=0, keepdims=True), product]
@@ -198,18 +168,16 @@ class Expectations:
         cotangent: Array,
         wanted: Sequence[int],
     ) -> list[Array]:
-        state = over_batch(operands[-1], context.batch)
+        weights, state = operands[_WEIGHTS], over_batch(operands[_STATE], context.batch)
         by_word = take_rows(cotangent, np.array(self.owners, np.int32), unique=False)
-
-        def of_state(weights: Array) -> Array:
-            if self.count > 1:
-                return self.words.apply(context, 2 * trailing(weights, state.ndim) * by_word, state)
-            product = (
-                outputs[1] if self._keeps_product else self.words.apply(context, weights, state)
-            )
-            return 2 * cotangent * product
-
-        def of_weights() -> Array:
-            return by_word * self.words.overlaps(context, state, state)
-
-        return self.words.cotangents(context, operands, wanted, of_state, of_weights)
+        found = []
+        if _WEIGHTS in wanted:
+            found.append(by_word * self.words.overlaps(context, state, state))
+        if _STATE in wanted and self.count > 1:
+            scaled = 2 * trailing(weights, state.ndim) * by_word
+            found.append(self.words.apply(context, scaled, state))
+        elif _STATE in wanted and self._keeps_product:
+            found.append(2 * cotangent * outputs[1])
+        elif _STATE in wanted:
+            found.append(2 * cotangent * self.words.apply(context, weights, state))
+        return [unbatched_like(operands[index], each) for index, each in zip(wanted, found)]

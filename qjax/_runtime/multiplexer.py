@@ -14,6 +14,7 @@ from qjax._compiler.steps import Multiplexer, TableUse
 from qjax._kernels import multiplexer as kernels
 from qjax._kernels.mosaic import with_twin
 from qjax._kernels.rotations import Quad, Waves, rotate, slopes, torques, unrotate
+from qjax._runtime import sums
 from qjax._runtime.arithmetic import Setting, cos_sin
 from qjax._runtime.dispatch import uses_kernel
 from qjax._runtime.rules import Backward, Operand, Rules
@@ -62,7 +63,7 @@ class _Folding(NamedTuple):
         """The sum of the `terms` that each entry of `table` has a part in, folded like it."""
         axes = [axis for axis, size in enumerate(self._table_shape(table)) if size == 1]
         if not 0 < math.prod(terms.shape[axis] for axis in axes) <= _FEW_TERMS:
-            return terms.sum(axes, keepdims=True)
+            return sums.total(terms, axes)
         for axis in axes:
             terms = functools.reduce(jnp.add, jnp.split(terms, terms.shape[axis], axis))
         return terms

@@ -21,7 +21,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -30,19 +30,26 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec, auto_axes, use_abstract_mesh
 
+from qjax._caching import bounded_jit
+from qjax._runtime.arithmetic import Setting
+from qjax._runtime.memory import Placement
+
 
 class Context(NamedTuple):
     """What a sweep knows when it is traced."""
 
-    platform: str
+    setting: Setting
     batch: tuple[int, ...]  # the trailing axes of the results, and of every per-sample operand
     per_sample: tuple[bool, ...]
     samples: int  # counting too any vmap that is applied around the sweep
-    devices: int | None  # that the code is being lowered for; None if it is to be transformed
+    placement: Placement | None  # None unless the code is being lowered
+    for_gradient: bool
 
 
 class Rule(Protocol):
     """A hashable function of arrays with one real result. Its last operand is a state."""
+
+    is_linear: ClassVar[bool]  # in that state
 
     def shapes(self) -> Sequence[tuple[int, ...]]:
         """For one sample: the shape of the result, then of anything else that `backward` needs."""
@@ -69,7 +76,7 @@ def run_rule(rule: Rule, *operands: Array) -> Array:
         lax.pcast(x, tuple(missing), to="varying") if (missing := varying - _varying(x)) else x
         for x in operands
     ]
-    return _bind(_Call(rule, len(operands)), matched)[0]
+    return _Call(rule, len(operands))(*matched)[0]
 
 
 def _varying(value: Array) -> frozenset[Any]:
@@ -92,27 +99,27 @@ class _Call:
     wanted: tuple[int, ...] = ()
     pullback: Any = None  # the structure of the residuals of a "tangent"
 
+    # JAX's caches hold a callable parameter weakly, so they do not keep its rule's plans alive.
+    def __call__(self, *arguments: Any) -> list[Array]:
+        return _sweep_p.bind(*arguments, call=self)
+
 
 _sweep_p = Primitive("qjax_sweep")
 _sweep_p.multiple_results = True
 
 
-def _bind(call: _Call, arguments: Sequence[Any]) -> list[Array]:
-    return _sweep_p.bind(*arguments, call=call)
-
-
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _adjoint_method(call: _Call, operands: list[Array]) -> Array:
-    return _bind(call, operands)[0]
+    return call(*operands)[0]
 
 
 def _adjoint_forward(call: _Call, operands: list[Array]) -> tuple[Array, list[Array]]:
-    outputs = _bind(dataclasses.replace(call, stage="forward", wanted=()), operands)
+    outputs = dataclasses.replace(call, stage="forward", wanted=())(*operands)
     return outputs[0], [*operands, *outputs]
 
 
 def _adjoint_backward(call: _Call, kept: list[Array], cotangent: Array) -> tuple[list[Any]]:
-    found = _bind(dataclasses.replace(call, stage="backward"), [*kept, cotangent])
+    found = dataclasses.replace(call, stage="backward")(*kept, cotangent)
     return (_replaced([None] * call.num_operands, call.wanted, found),)
 
 
@@ -128,7 +135,7 @@ def _replaced(items: Sequence[Any], indices: Sequence[int], values: Sequence[Any
 
 
 def _evaluate(
-    *arguments: Array, call: _Call, platform: str, devices: int | None = None
+    call: _Call, setting: Setting, placement: Placement | None, *arguments: Array
 ) -> list[Array]:
     """What the primitive means, in ordinary JAX operations."""
     arguments = tuple(map(jnp.asarray, arguments))  # outside jit, some are Python numbers
@@ -137,7 +144,13 @@ def _evaluate(
     outer, inner = _axes(call, avals)
     batch = tuple(size for size, _ in inner)
     samples = math.prod(size for size, _ in outer + inner)
-    context = Context(platform, batch, tuple(mapped), samples, devices)
+    if jax.export.is_symbolic_dim(samples):
+        raise TypeError(
+            f"A circuit is planned for one batch size, but this batch has the symbolic size "
+            f"{samples}. Export it for a fixed batch, or loop over the batch with jax.lax.map."
+        )
+    setting = setting._replace(is_mapped=bool(outer))
+    context = Context(setting, batch, tuple(mapped), samples, placement, call.stage != "value")
 
     function: Any = functools.partial(_evaluate_stage, call, context)
     for axis in reversed(call.outer):
@@ -179,25 +192,47 @@ def _evaluate_stage(call: _Call, context: Context, *arguments: Array) -> list[Ar
     return outputs if call.stage == "forward" else outputs[:1]
 
 
-_evaluate_now = jax.jit(_evaluate, static_argnames=("call", "platform"))
-_sweep_p.def_impl(
-    lambda *args, call: _evaluate_now(*args, call=call, platform=jax.default_backend())
-)
+@bounded_jit(0)
+def _evaluate_now(call: _Call, *arguments: Array) -> list[Array]:
+    return call(*arguments)
 
 
-def _lower(context: Any, *arguments: Any, call: _Call) -> Any:
-    platform = context.module_context.platforms[0]
-    axes = context.module_context.axis_context
-    # Inside shard_map the axes that it maps are no longer sharded.
-    mesh = getattr(axes, "mesh", None)
-    manual = getattr(axes, "manual_axes", ())
-    devices = mesh.size // math.prod(mesh.shape[name] for name in manual) if mesh else None
-    devices = devices or getattr(axes, "num_devices", None)
-    function = functools.partial(_evaluate, call=call, platform=platform, devices=devices)
-    return mlir.lower_fun(function, multiple_results=True)(context, *arguments)
+def _run_eagerly(*arguments: Array, call: _Call) -> list[Array]:
+    if jax.config.jax_disable_jit:  # pyright: ignore[reportAttributeAccessIssue]
+        return _evaluate(call, Setting(jax.default_backend()), None, *arguments)
+    return _evaluate_now(call, *arguments)
 
 
-mlir.register_lowering(_sweep_p, _lower)
+_sweep_p.def_impl(_run_eagerly)
+
+
+def _placement(platform: str, axes: mlir.AxisContext) -> Placement:
+    if isinstance(axes, mlir.ShardingContext):
+        return Placement(platform, axes.num_devices, 1)
+    replicas = math.prod(axes.mesh.shape[name] for name in axes.manual_axes)
+    return Placement(platform, axes.mesh.size // replicas, replicas)
+
+
+def _lower(platform: str, context: mlir.LoweringRuleContext, *arguments: Any, call: _Call) -> Any:
+    module = context.module_context
+    placement = _placement(platform, module.axis_context)
+    setting = Setting(
+        platform,
+        one_device=placement.sharing == 1,
+        is_final=True,
+        is_portable=module.lowering_parameters.for_export or len(module.platforms) > 1,
+    )
+    function = functools.partial(_evaluate, call, setting, placement)
+    # A caller's `jax.enable_x64` inside `jit` has ended by the time that its code is lowered.
+    is_double = jnp.finfo(context.avals_in[call.num_operands - 1].dtype).bits == 64  # type: ignore
+    with jax.enable_x64(True) if is_double else contextlib.nullcontext():
+        return mlir.lower_fun(function, multiple_results=True)(context, *arguments)
+
+
+# A program lowered for several platforms gets a plan for each.
+mlir.register_lowering(_sweep_p, functools.partial(_lower, "accelerator"))
+for _platform in ("cpu", "cuda", "rocm", "tpu"):
+    mlir.register_lowering(_sweep_p, functools.partial(_lower, _platform), _platform)
 
 
 # Types
@@ -249,14 +284,14 @@ _sweep_p.def_abstract_eval(_abstract_eval)
 def _batch(_: Any, arguments: Any, dims: Any, *, call: _Call) -> tuple[list[Array], list[Any]]:
     axis = tuple(dim is not None for dim in dims)
     if not any(axis):
-        outputs = _bind(call, arguments)
+        outputs = call(*arguments)
         return outputs, [None] * len(outputs)
     inside = call.stage in ("value", "forward")
     moved = [x if d is None else jnp.moveaxis(x, d, -inside) for x, d in zip(arguments, dims)]
     if inside:
-        outputs = _bind(dataclasses.replace(call, inner=(*call.inner, axis)), moved)
+        outputs = dataclasses.replace(call, inner=(*call.inner, axis))(*moved)
         return outputs, [output.ndim - 1 for output in outputs]
-    outputs = _bind(dataclasses.replace(call, outer=(axis, *call.outer)), moved)
+    outputs = dataclasses.replace(call, outer=(axis, *call.outer))(*moved)
     return outputs, [0] * len(outputs)
 
 
@@ -264,7 +299,7 @@ def _jvp(primals: Any, tangents: Any, *, call: _Call) -> tuple[Any, Any]:
     wanted = tuple(index for index, tangent in enumerate(tangents) if type(tangent) is not ad.Zero)
     inputs, directions = ([items[index] for index in wanted] for items in (primals, tangents))
     if call.stage != "value":
-        evaluate = functools.partial(_evaluate, call=call, platform=jax.default_backend())
+        evaluate = functools.partial(_evaluate, call, Setting(jax.default_backend()), None)
         return jax.jvp(lambda *w: evaluate(*_replaced(primals, wanted, w)), inputs, directions)
     call = dataclasses.replace(call, wanted=wanted)
     result, pullback = jax.vjp(
@@ -272,10 +307,25 @@ def _jvp(primals: Any, tangents: Any, *, call: _Call) -> tuple[Any, Any]:
     )
     residuals, structure = jax.tree.flatten(pullback)
     call = dataclasses.replace(call, stage="tangent", pullback=structure)
-    return [result], _bind(call, [*primals, *residuals, *directions])
+    return [result], call(*primals, *residuals, *directions)
+
+
+def _transpose_linear(cotangents: Any, arguments: Any, call: _Call) -> list[Any]:
+    """For `jax.linear_transpose`. A linear map's transpose is its pullback at any point."""
+    *fixed, linear = arguments
+    is_linear = call.stage == "backward" or call.rule.is_linear
+    if any(map(ad.is_undefined_primal, fixed)) or not is_linear:
+        raise TypeError(
+            "jax.linear_transpose needs a linear function, and a simulation is linear only from "
+            "its initial state to its final state. Use jax.vjp for any other."
+        )
+    _, pull = jax.vjp(functools.partial(call, *fixed), ad.zeros_like_aval(linear.aval))
+    return [None] * len(fixed) + [*pull(list(map(ad.instantiate_zeros, cotangents)))]
 
 
 def _transpose(cotangents: Any, *arguments: Any, call: _Call) -> list[Any]:
+    if call.stage != "tangent":
+        return _transpose_linear(cotangents, arguments, call)
     first = len(arguments) - len(call.wanted)
 
     def pull(cotangent: Array, *residuals: Array) -> list[Array]:

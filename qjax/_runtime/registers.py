@@ -24,6 +24,7 @@ from qjax._runtime.circulant import convolve_rows, dense_matrix, xla_transform
 from qjax._runtime.devices import device_part
 from qjax._runtime.dispatch import uses_kernel
 from qjax._runtime.rules import Backward, Operand, Rules
+from qjax._runtime.sums import long_dot
 
 
 def _kind(step: Register) -> str:
@@ -84,6 +85,23 @@ def _multiply(matrix: Any, part: Array, setting: Setting) -> Array:
         return lax.complex(*jnp.split(product, 2, -1)).reshape(part.shape)
     spec = "ab,br...->ar..." if matrix.ndim == 2 else "ab...,br...->ar..."
     return einsum(spec, matrix, part.reshape(2 * size, *part.shape[2:])).reshape(part.shape)
+
+
+def _matrix_gradient(matrix: Array, part: Array, cotangent: Array, setting: Setting) -> Array:
+    """The gradient of `_multiply`, which is a sum over the other wires."""
+    size, axis = len(matrix), 2
+    pair = part, cotangent.conj()
+    if jnp.iscomplexobj(part):
+        axis = part.ndim - 1
+        pair = [x.reshape(*x.shape[:-1], x.shape[-1] // size, size) for x in pair]
+
+    def of_piece(piece: Array, dual: Array) -> Array:
+        if jnp.iscomplexobj(piece):
+            piece, dual = lax.collapse(piece, axis), lax.collapse(dual, axis)
+        _, pull = jax.vjp(lambda matrix: _multiply(matrix, piece, setting), matrix)
+        return pull(dual)[0]
+
+    return long_dot(of_piece, pair[0], pair[1], (axis, axis), 2 * size, setting.sums_in_turn)
 
 
 def _shift_phases(phases: Array, part: Array) -> Array:
@@ -150,7 +168,9 @@ def _transform_back(
         einsum = functools.partial(jnp.einsum, precision=setting.precision)
         k, batch = "xyz"[:dimensions], "ABCDEFGHIJKLMNOP"[: dual.ndim - dimensions - 2]
         own = batch * (blocks.ndim > dimensions + 2)
-        outer = einsum(f"o{k}r{batch},i{k}r{batch}->{k}oi{own}", dual.conj(), spectrum)
+        dot = functools.partial(einsum, f"o{k}r{batch},i{k}r{batch}->{k}oi{own}")
+        rest = dimensions + 1
+        outer = long_dot(dot, dual.conj(), spectrum, (rest, rest), len(dual), setting.sums_in_turn)
         if step.unitary:  # the spectrum is the output's, and the input's is U† times that
             outer = einsum(f"{k}oj{own},{k}ij{own}->{k}oi{own}", outer, inverse)
         return outer / math.prod(blocks.shape[:dimensions])
@@ -180,8 +200,11 @@ def _act_back(
     before = undo(part) if step.unitary else part
 
     def gradient() -> Array:
-        _, pull = jax.vjp(lambda array: _act(step, array, before, setting), array)
-        return pull(cotangent.conj())[0]
+        if _kind(step) == "phases":
+            _, pull = jax.vjp(lambda phases: _shift_phases(phases, before), array)
+            return pull(cotangent)[0]
+        matrix, pull = jax.vjp(dense_matrix if _kind(step) == "circulant" else jnp.asarray, array)
+        return pull(_matrix_gradient(matrix, before, cotangent, setting))[0]
 
     return Backward(before, undo(cotangent), gradient)
 

@@ -41,6 +41,7 @@ from qjax._runtime.arithmetic import (
     sum_terms,
     take_rows,
     term_totals,
+    to_turns,
     trailing,
     unbatched_like,
 )
@@ -48,6 +49,7 @@ from qjax._runtime.devices import ALL_TO_ALL_RULES, device_factors
 from qjax._runtime.multiplexer import MULTIPLEXER_RULES
 from qjax._runtime.registers import REGISTER_RULES
 from qjax._runtime.rules import Backward, Operand, Rules
+from qjax._runtime.sums import long_dot
 
 # Grow
 
@@ -132,12 +134,19 @@ def _window_back(
     def gradient() -> Array:
         left = _fold(cotangent, step.before, step.rows, setting)
         right = _fold(before, step.before, step.columns, setting)
-        dot = functools.partial(lax.dot_general, left, right, precision=setting.precision)
-        if step.before == 1 or left.ndim == 2:
-            summed = tuple(range(1, left.ndim)) if step.before == 1 else (0,)
-            return dot(((summed, summed), ((), ())))
-        summed = tuple(range(2, left.ndim))
-        return dot(((summed, summed), ((0,), (0,)))).sum(axis=0)
+        if step.before == 1:
+            summed, stacked = tuple(range(1, left.ndim)), ()
+        elif left.ndim == 2:
+            summed, stacked = (0,), ()
+        else:
+            summed, stacked = tuple(range(2, left.ndim)), (0,)
+
+        def dot(left: Array, right: Array) -> Array:
+            numbers = ((summed, summed), (stacked, stacked))
+            return lax.dot_general(left, right, numbers, precision=setting.precision).sum(stacked)
+
+        width = min(step.rows, step.columns)
+        return long_dot(dot, left, right, (summed[0], summed[0]), width, setting.sums_in_turn)
 
     return Backward(before, carried, gradient)
 
@@ -146,29 +155,36 @@ def _window_back(
 
 
 def _turn_numbers(step: Turn, operand: Operand) -> dict[Pool, Array]:
-    angles = {
-        pool: operand.values[pool][: len(terms.weights)] for pool, terms in step.terms.items()
-    }
-    for pool, masks in step.outer.items():
-        angles[pool] *= trailing(device_factors(step.split, masks), angles[pool].ndim)
-    return angles
+    """The angle of each term, in turns."""
+    turns = {}
+    for pool, terms in step.terms.items():
+        speeds = terms.weights
+        if pool in step.outer:
+            speeds = speeds * device_factors(step.split, step.outer[pool])
+        angles = operand.values[pool][: len(speeds)]
+        turns[pool] = to_turns(trailing(speeds, angles.ndim) * angles)
+    return turns
+
+
+def _unit_terms(step: Turn, pool: Pool) -> SignedTerms:
+    masks, weights = step.terms[pool]
+    return SignedTerms(masks, jnp.ones_like(weights))
 
 
 def _waves(step: Turn, angles: dict[Pool, Array], state: Array, setting: Setting) -> Any:
     """cos φ and sin φ, to broadcast against the state in rows."""
     if sum(map(len, angles.values())) == 1:  # φ is then one angle, with a sign or zero
         ((pool, angle),) = angles.items()
-        masks, weight = step.terms[pool]
-        high, low = sign_tables(SignedTerms(masks, jnp.ones_like(weight)), len(state), step.run)
+        high, low = sign_tables(_unit_terms(step, pool), len(state), step.run)
         if step.run > 1:  # short tables vectorise over rows; a full one is better not stored
             high, low = setting.fence((high, low))
         signs = trailing((high * low.T).ravel(), state.ndim)
-        turns = trailing(trailing(weight, angle.ndim) * angle, state.ndim)
-        cos, sin = setting.fence(cos_sin(turns))
+        cos, sin = setting.fence(cos_sin(trailing(angle, state.ndim)))
         waves = jnp.where(signs == 0, 1, cos), signs * sin
     else:
         tables = (
-            sum_terms(step.terms[pool], values, len(state)) for pool, values in angles.items()
+            sum_terms(_unit_terms(step, pool), values, len(state))
+            for pool, values in angles.items()
         )
         turns = functools.reduce(jnp.add, (trailing(table, state.ndim) for table in tables))
         # Shared by the batch, they are worth computing once.
@@ -195,7 +211,9 @@ def _turn_back(
         # The derivative of the output by φ is the output's own partner.
         rows = in_rows(cotangent, step.run) * flipped(in_rows(state, step.run), step.flip)
         products = setting.fence(rows).reshape(state.shape)
-        totals = {pool: term_totals(terms, products, setting) for pool, terms in step.terms.items()}
+        totals = {
+            pool: term_totals(_unit_terms(step, pool), products, setting) for pool in step.terms
+        }
         return {pool: 2 * math.pi * unbatched_like(angles[pool], totals[pool]) for pool in totals}
 
     before, carried = (_turned(step, cos, -sin, x, setting) for x in (state, cotangent))

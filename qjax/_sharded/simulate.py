@@ -1,7 +1,6 @@
 """Running a simulation inside `shard_map`, where each device has a state of the local wires."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,12 +10,14 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from qjax._circuit.wires import MAX_WIRES, Wires
+from qjax._caching import bounded_jit
+from qjax._circuit.wires import MAX_WIRES
 from qjax._compiler.device_actions import Split
+from qjax._readout.final_state import Readout
 from qjax._runtime.arithmetic import as_dtype
 from qjax._runtime.devices import device_number
 from qjax._runtime.evolve import Evolve
-from qjax._simulate import Job, Readout, Simulation, simulate
+from qjax._simulate import Job, Simulation, simulate
 
 
 def split_of(mesh: Any, num_wires: int) -> Split:
@@ -41,21 +42,10 @@ def split_of(mesh: Any, num_wires: int) -> Split:
     return Split(tuple(mesh.axis_names), wires)
 
 
-@dataclasses.dataclass(frozen=True)
-class SplitReadout:
-    """A readout of one device's part. Its result `is_split` over the devices, or is on each."""
-
-    read: Readout
-    is_split: bool = False
-
-    def __call__(self, planes: Array, wires: Wires, arrays: Any) -> Array:
-        return self.read(planes, wires, arrays)
-
-
 def run_split(
     mesh: Any,
     simulation: Simulation,
-    readout: SplitReadout,
+    readout: Readout,
     measured: Mapping[int, str] | None = None,
     arrays: Any = (),
 ) -> Array:
@@ -84,9 +74,8 @@ def map_devices(function: Any, mesh: Any, in_specs: tuple[Any, ...], out_specs: 
     return lambda *arguments: mapped(*map(placed, arguments, in_specs))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@bounded_jit(0, 1, size=lambda job, mesh: job.size())
 def _simulate_split(job: Job, mesh: Any, operands: Any, initial: Array | None, arrays: Any) -> Any:
-    assert isinstance(job.readout, SplitReadout)
     split, shared = job.evolve.program.split, PartitionSpec()
 
     def on_device(operands: Any, start: Array | None, arrays: Any) -> Any:
@@ -95,7 +84,7 @@ def _simulate_split(job: Job, mesh: Any, operands: Any, initial: Array | None, a
         return simulate(job, operands, start, arrays)
 
     states = along_last(split, 1 if initial is None else np.ndim(initial))
-    results = states if job.readout.is_split else shared
+    results = states if job.readout.is_split(split) else shared
     return map_devices(on_device, mesh, (shared, states, shared), results)(
         operands, initial, arrays
     )

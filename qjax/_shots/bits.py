@@ -8,13 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from qjax._caching import bounded_jit
+
 
 def check_key(key: Any) -> None:
     if not isinstance(key, jax.Array | np.ndarray):
         raise TypeError(f"key must be a JAX key, such as jax.random.key(0), but got {key!r}.")
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@bounded_jit(2)
 def draw_bits(key: Array, weights: Array, shots: int) -> tuple[Array, Array]:
     """Draws one wire at a time, down a tree of pairwise sums.
 
@@ -24,10 +26,11 @@ def draw_bits(key: Array, weights: Array, shots: int) -> tuple[Array, Array]:
     while levels[-1].shape[-1] > 1:
         levels.append(levels[-1][..., ::2] + levels[-1][..., 1::2])
     total = levels[-1]
-    tree = jnp.concatenate([total, *reversed(levels)], axis=-1)  # node i has children 2i, 2i + 1
+    # Node i has children 2i and 2i + 1. The leaves stay out, so that indices fit in 32 bits.
+    tree = jnp.concatenate([total, *reversed(levels[1:])], axis=-1)
 
-    def descend(node: Array, uniform: Array) -> tuple[Array, Array]:
-        zero, one = (jnp.take_along_axis(tree, 2 * node + bit, axis=-1) for bit in (0, 1))
+    def descend(table: Array, node: Array, uniform: Array) -> tuple[Array, Array]:
+        zero, one = (jnp.take_along_axis(table, 2 * node + bit, axis=-1) for bit in (0, 1))
         bit = ((uniform * (zero + one) < one) | (zero == 0)).astype(jnp.int32)
         return 2 * node + bit, bit
 
@@ -35,7 +38,11 @@ def draw_bits(key: Array, weights: Array, shots: int) -> tuple[Array, Array]:
     uniforms = jax.random.uniform(key, (len(levels) - 1, *shape), weights.dtype)
     uniforms += jnp.finfo(weights.dtype).eps / 2  # an exact 0 would pick mere rounding noise
     root = jnp.ones_like(total + uniforms.sum(axis=0), jnp.int32)
-    bits = jnp.moveaxis(lax.scan(descend, root, uniforms)[1], 0, -1)
+    node, bits = lax.scan(functools.partial(descend, tree), root, uniforms[:-1])
+    if len(uniforms):
+        _, last = descend(weights, node - weights.shape[-1] // 2, uniforms[-1])
+        bits = jnp.concatenate([bits, last[None]])
+    bits = jnp.moveaxis(bits, 0, -1)
     # Under jit nothing can be raised, so a state with no outcomes gives -1, which is no bit.
     possible = (total > 0) & jnp.isfinite(total)
     return jnp.where(possible[..., None], bits, -1), possible.all()

@@ -14,12 +14,15 @@ from jax.extend.core import Primitive
 from jax.flatten_util import ravel_pytree
 from jax.interpreters import ad, batching, mlir
 
+from qjax._caching import bounded_jit
 from qjax._circuit.wires import Wires, as_count
-from qjax._measurement import Observables, list_observables, measured_bases
+from qjax._readout.final_state import FinalState, Readout
+from qjax._readout.observables import Observables, list_observables, measured_bases
+from qjax._runtime.direct import from_planes
 from qjax._shifts import Rule, Spectrum, separate_angles, shift_table
 from qjax._shots.bits import check_key
 from qjax._shots.settings import Measurement
-from qjax._simulate import Simulation
+from qjax._simulate import Job, Simulation, run_job
 
 
 def estimate(key: Any, shots: Any, simulation: Simulation, observable: Observables) -> Array:
@@ -30,34 +33,32 @@ def estimate(key: Any, shots: Any, simulation: Simulation, observable: Observabl
         )
     check_key(key)
     observables, is_list = list_observables(observable, simulation.circuit.num_wires)
-    bases = tuple(sorted((measured_bases(observables) or {0: "Z"}).items()))
+    bases = measured_bases(observables) or {0: "Z"}
     measurement, numbers = Measurement.of(
-        observables, tuple(wire for wire, _ in bases), as_count(shots, "shots", minimum=1)
+        observables, tuple(sorted(bases)), as_count(shots, "shots", minimum=1)
     )
     circuit, angle_rules = separate_angles(simulation.circuit)
-    leaves, structure = jax.tree.flatten((circuit, simulation.initial, numbers))
-    rules: list[Rule | None] = [*angle_rules, *["a state"] * (simulation.initial is not None)]
-    rules += ["a Hermitian matrix" if np.ndim(x) == 2 else None for x in leaves[len(rules) :]]
+    readout = _MeasuredFirst(measurement.wires)
+    job, operands = simulation._replace(circuit=circuit).job(readout, bases)
+    rule_of = dict(zip(map(id, jax.tree.leaves(circuit)), angle_rules))
+    rules: list[Rule | None] = [rule_of.get(id(array), "a matrix") for array in operands]
+    if simulation.initial is not None:
+        rules.append("a state")
+    rules += ["a Hermitian matrix" if np.ndim(x) == 2 else None for x in jax.tree.leaves(numbers)]
 
-    # Python's numbers stay on the host, where any number of them make one operand.
-    constants = tuple(leaf if np.isscalar(leaf) else None for leaf in leaves)
-    arrays, rules = ([x for x, c in zip(xs, constants) if c is None] for xs in (leaves, rules))
-    bare = simulation._replace(circuit=None, initial=None)
-    job = _Job(structure, constants, tuple(rules), measurement, bases, bare)
-    values = _estimates(job, key, arrays)
+    arrays, structure = jax.tree.flatten((operands, simulation.initial, numbers))
+    values = _estimates(_Estimator(job, measurement, structure, tuple(rules)), key, arrays)
     return values if is_list else values[..., 0]
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Estimator:
     """Everything about an estimate but its key and its arrays."""
 
-    structure: Any
-    constants: tuple[Any, ...]  # for each leaf, its value, or None if it is among the arrays
-    rules: tuple[Rule | None, ...]  # for each array; None where the estimate is linear in it
+    job: Job
     measurement: Measurement
-    bases: tuple[tuple[int, str], ...]
-    simulation: Simulation  # without its circuit and initial state, which are in the structure
+    structure: Any  # of the job's operands, the initial state, and the measurement's numbers
+    rules: tuple[Rule | None, ...]  # for each array; None where the estimate is linear in it
     # For each leading axis of the result, the arrays by whose entries it is a derivative.
     derivatives: tuple[tuple[int, ...], ...] = ()
 
@@ -65,23 +66,20 @@ class _Job:
         value_key, slope_key = jax.random.split(key)
         if self.derivatives:
             return _slopes(self, slope_key, arrays)
-        rest = iter(arrays)
-        leaves = [next(rest) if constant is None else constant for constant in self.constants]
-        circuit, initial, numbers = self.structure.unflatten(leaves)
-        simulation = self.simulation._replace(circuit=circuit, initial=initial)
-        state = simulation.run(_MeasuredFirst(self.measurement.wires), dict(self.bases))
+        operands, initial, numbers = self.structure.unflatten(arrays)
+        state = run_job(self.job, operands, initial, ())
         return self.measurement(value_key, _sampled_p.bind(state), numbers)
 
 
 @dataclass(frozen=True)
-class _MeasuredFirst:
+class _MeasuredFirst(Readout):
     """Reads out the amplitudes of the light cone, with `wires` moved to the front."""
 
     wires: Wires
 
-    def __call__(self, planes: Array, held: Wires, arrays: Any) -> Array:
-        tensor = lax.complex(*jnp.split(planes, 2)).reshape((2,) * len(held))
-        axes = list(map(held.index, self.wires))
+    def __call__(self, state: FinalState, numbers: Any) -> Array:
+        tensor = from_planes(state.planes).reshape((2,) * len(state.wires))
+        axes = list(map(state.wires.index, self.wires))
         return jnp.moveaxis(tensor, axes, range(len(axes))).ravel()
 
 
@@ -109,29 +107,29 @@ ad.primitive_jvps[_sampled_p] = lambda *_: _refuse(
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _estimates(job: _Job, key: Array, arrays: list[Any]) -> Array:
-    return job.run(key, arrays)
+def _estimates(estimator: _Estimator, key: Array, arrays: list[Any]) -> Array:
+    return estimator.run(key, arrays)
 
 
-def _estimates_jvp(job: _Job, primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _estimates_jvp(estimator: _Estimator, primals: Any, tangents: Any) -> tuple[Array, Array]:
     (key, arrays), (_, changes) = primals, tangents
     moved = [i for i, change in enumerate(changes) if not isinstance(change, SymbolicZero)]
     for index in moved:
-        if isinstance(rule := job.rules[index], str):
+        if isinstance(rule := estimator.rules[index], str):
             _refuse(rule)
-    value = _estimates(job, key, arrays)
+    value = _estimates(estimator, key, arrays)
     total = jnp.zeros_like(value)
 
-    if linear := [index for index in moved if job.rules[index] is None]:
+    if linear := [index for index in moved if estimator.rules[index] is None]:
 
         def with_numbers(*numbers: Array) -> Array:
-            return job.run(key, _replaced(arrays, linear, numbers))
+            return estimator.run(key, _replaced(arrays, linear, numbers))
 
         numbers, directions = ([items[i] for i in linear] for items in (arrays, changes))
         total += jax.jvp(with_numbers, numbers, directions)[1]
-    if angles := tuple(i for i in moved if job.rules[i] is not None and jnp.size(arrays[i])):
+    if angles := tuple(i for i in moved if estimator.rules[i] is not None and jnp.size(arrays[i])):
         direction = jnp.concatenate([jnp.ravel(changes[index]) for index in angles])
-        further = dataclasses.replace(job, derivatives=(angles, *job.derivatives))
+        further = dataclasses.replace(estimator, derivatives=(angles, *estimator.derivatives))
         slopes = _estimates(further, key, arrays)
         total += jnp.tensordot(direction.astype(value.dtype), slopes, 1, precision="highest")
     return value, total
@@ -141,17 +139,17 @@ _estimates.defjvp(_estimates_jvp, symbolic_zeros=True)
 
 
 def _replaced(arrays: list[Any], indices: Any, values: Any) -> list[Any]:
-    values = iter(values)
-    return [next(values) if index in indices else array for index, array in enumerate(arrays)]
+    new = dict(zip(indices, values))
+    return [new.get(index, array) for index, array in enumerate(arrays)]
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _slopes(job: _Job, key: Array, arrays: list[Array]) -> Array:
-    """The job's first derivative, by parameter shift, of what its others give."""
-    angles, real = job.derivatives[0], np.finfo(job.simulation.dtype).dtype
-    inner = dataclasses.replace(job, derivatives=job.derivatives[1:])
+@bounded_jit(0, size=lambda estimator: estimator.job.size())
+def _slopes(estimator: _Estimator, key: Array, arrays: list[Array]) -> Array:
+    """The first derivative, by parameter shift, of what its others give."""
+    angles, real = estimator.derivatives[0], np.finfo(estimator.job.dtype).dtype
+    inner = dataclasses.replace(estimator, derivatives=estimator.derivatives[1:])
     moved = [arrays[index].astype(real) for index in angles]
-    spectra = [rule for index in angles if isinstance(rule := job.rules[index], Spectrum)]
+    spectra = [rule for index in angles if isinstance(rule := estimator.rules[index], Spectrum)]
     entries, shifts, weights = shift_table([each.mean_rule() for each in spectra], moved)
     flat, unravel = ravel_pytree(moved)
 

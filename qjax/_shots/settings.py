@@ -1,6 +1,5 @@
 """Observables measured as on hardware: turn each wire to a basis, draw shots, average."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,16 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit, Gates
 from qjax._circuit.gates import RX, RY, Operator
 from qjax._circuit.observables import Observable
 from qjax._circuit.wires import Wires
 from qjax._circuit.word_list import list_words
 from qjax._circuit.words import Word, word_masks
+from qjax._readout.amplitudes import Marginals
+from qjax._runtime.arithmetic import mask_signs
 from qjax._shots.bits import draw_bits
 from qjax._simulate import Simulation
 
-Setting = dict[int, str]  # the basis that each wire is read in; Z for the others
+# A setting has a code for the basis that each wire is read in, and 0 where any basis will do.
+_CODES = {"X": 1, "Y": 2, "Z": 4}
+_BATCH_OF_OUTCOMES = 1 << 22  # that are turned into eigenvalues at once
 
 
 class Part(NamedTuple):
@@ -61,14 +65,13 @@ class Measurement:
                 numbers.append(Numbers(coefficients, group[0][1].arrays))
         return cls(tuple(parts), len(observables), wires, shots), numbers
 
-    @functools.partial(jax.jit, static_argnums=0)
+    @bounded_jit(0, size=lambda self: sum(len(part.words) for part in self.parts))
     def __call__(self, key: Array, state: Array, numbers: list[Numbers]) -> Array:
         """The estimates, on a last axis. Only coefficients and diagonals may be differentiated."""
         diagonal = [i for i, each in enumerate(numbers) if all(a.ndim == 1 for a in each.arrays)]
         # A matrix is read in its own eigenbasis, so it shares its shots with nothing.
-        rounds = [diagonal] * bool(diagonal) + [
-            [i] for i in range(len(numbers)) if i not in diagonal
-        ]
+        rounds = [diagonal] if diagonal else []
+        rounds += [[i] for i in sorted(set(range(len(numbers))) - set(diagonal))]
 
         def one_state(key: Array, state: Array) -> Array:
             totals = jnp.zeros(self.count, state.real.dtype)
@@ -100,54 +103,69 @@ class Measurement:
         tables = [
             list(map(eigenvalues, numbers[i].arrays, p.array_wires)) for i, p in zip(members, parts)
         ]
-        settings: list[Setting] = []
-        chosen = [[_join(settings, word, part) for word in part.words] for part in parts]
+        needed = [self._bases(word, part) for part in parts for word in part.words]
+        settings, numbers_of_words = _share_settings(np.array(needed))
+        chosen = np.split(numbers_of_words, np.cumsum([len(part.words) for part in parts]))
         outcomes = self._outcomes(key, state, changes, settings)
         return [
-            (part, numbers[i].coefficients * self._means(part, values, outcomes[np.array(rows)]))
+            (part, numbers[i].coefficients * self._means(part, values, outcomes, rows))
             for i, part, values, rows in zip(members, parts, tables, chosen)
         ]
 
-    def _outcomes(self, key: Array, state: Array, changes: Gates, settings: list[Setting]) -> Array:
+    def _outcomes(self, key: Array, state: Array, changes: Gates, settings: np.ndarray) -> Array:
         """The basis index of each shot of each setting. Settings are data, so compile once."""
         n, width = len(state).bit_length() - 1, len(self.wires)
-        needs = {b: np.array([[s.get(w) == b for w in self.wires] for s in settings]) for b in "XY"}
+        needs = {basis: settings == _CODES[basis] for basis in "XY"}
         on_x, on_y = (np.flatnonzero(needs[basis].any(axis=0)) for basis in "XY")
 
         def measure(row: tuple[Array, Array, Array]) -> Array:
             key, is_x, is_y = row
             turns = [changes, RY(-np.pi / 2 * is_x, on_x), RX(np.pi / 2 * is_y, on_y)]
-            squares = Simulation.of(Circuit(n, turns), state, state.dtype).run(_squares)
-            bits, _ = draw_bits(key, squares.reshape(1 << width, -1).sum(axis=1), self.shots)
+            weights = Simulation.of(Circuit(n, turns), state, state.dtype).run(
+                Marginals(tuple(range(width)))
+            )
+            bits, _ = draw_bits(key, weights, self.shots)
             return (bits << np.arange(width, dtype=np.int32)[None, ::-1]).sum(1, dtype=np.int32)
 
         keys = jax.random.split(key, len(settings))
         return lax.map(measure, (keys, needs["X"][:, on_x], needs["Y"][:, on_y]))
 
-    def _means(self, part: Part, tables: list[Array], outcomes: Array) -> Array:
+    def _means(self, part: Part, tables: list[Array], outcomes: Array, rows: np.ndarray) -> Array:
         """Each word's mean over its row of `outcomes`."""
         shift = {wire: len(self.wires) - 1 - place for place, wire in enumerate(self.wires)}
-        masks = np.array([word_masks(word.letters, shift)[:4] for word in part.words], np.int32)
-        flip, signs, tested, value = masks.T[:, :, None]
-        odd = lax.population_count(outcomes & (flip | signs)) & 1
-        values = jnp.where(outcomes & tested == value, 1.0 - 2 * odd, 0)
-        for table, wires in zip(tables, part.array_wires):
-            bits = ((outcomes >> shift[wire] & 1) << i for i, wire in enumerate(wires[::-1]))
-            values = values * table[sum(bits, jnp.zeros_like(outcomes))]
-        return values.mean(axis=1)
+        all_masks = (word_masks(word.letters, shift) for word in part.words)
+        # In its own basis, an X or a Y is read as a Z.
+        masks = np.array([(m.flip | m.signs, m.tested, m.value) for m in all_masks], np.int32)
+
+        def mean(word: tuple[Array, Array]) -> Array:
+            own_masks, own_outcomes = word[0], outcomes[word[1]]
+            values = mask_signs(own_outcomes, own_masks) * 1.0
+            for table, wires in zip(tables, part.array_wires):
+                bits = ((own_outcomes >> shift[w] & 1) << i for i, w in enumerate(wires[::-1]))
+                values = values * table[sum(bits, jnp.zeros_like(own_outcomes))]
+            return values.mean()
+
+        return lax.map(mean, (masks, rows), batch_size=max(1, _BATCH_OF_OUTCOMES // self.shots))
+
+    def _bases(self, word: Word, part: Part) -> list[int]:
+        """The setting that one word needs."""
+        bases = {wire: letter if letter in "XY" else "Z" for wire, letter in word.letters}
+        bases |= {wire: "Z" for wires in part.array_wires for wire in wires}
+        return [_CODES[bases[wire]] if wire in bases else 0 for wire in self.wires]
 
 
-def _squares(planes: Array, wires: Wires, arrays: Any) -> Array:
-    return jnp.square(planes).reshape(2, -1).sum(axis=0)
-
-
-def _join(settings: list[Setting], word: Word, part: Part) -> int:
-    """Adds a word to the first setting that agrees with it, or to a new one, and says which."""
-    bases = {wire: letter if letter in "XY" else "Z" for wire, letter in word.letters}
-    bases |= {wire: "Z" for wires in part.array_wires for wire in wires}
-    for index, setting in enumerate(settings):
-        if all(setting.get(wire, basis) == basis for wire, basis in bases.items()):
-            setting.update(bases)
-            return index
-    settings.append(bases)
-    return len(settings) - 1
+def _share_settings(needed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Adds each word to the first setting that agrees with it: the settings, and each word's."""
+    places = 1 << np.arange(needed.shape[1])
+    # One bit a wire, for each basis. Two settings clash where both read a wire, but differently.
+    wanted = np.stack([(needed == code) @ places for code in _CODES.values()], axis=1)
+    taken, count, chosen = np.zeros_like(wanted.T), 0, np.zeros(len(needed), np.int32)
+    settings = np.zeros_like(needed)
+    for index, (x, y, z) in enumerate(wanted):
+        on_x, on_y, on_z = taken[:, : count + 1]
+        clashes = (on_x & (y | z)) | (on_y & (x | z)) | (on_z & (x | y))
+        chosen[index] = first = (clashes == 0).argmax()
+        taken[:, first] |= (x, y, z)
+        settings[first] |= needed[index]
+        count = max(count, first + 1)
+    return settings[:count], chosen

@@ -30,7 +30,7 @@ from qjax._circuit.terms import Terms
 from qjax._circuit.wires import MAX_WIRES, Wires, as_count
 from qjax._circuit.word_list import list_words
 from qjax._circuit.words import Word
-from qjax._measurement import list_observables, measured_bases
+from qjax._readout.observables import list_observables, measured_bases
 from qjax.templates._arguments import WireList, as_angles, wire_list
 
 MAX_ORDER = 8  # each even order has five times the gates of the last

@@ -72,6 +72,60 @@ def test_a_sharded_batch_is_left_to_xla():
     assert _launches(functools.partial(_loss, None), table, blocks, states) == 0
 
 
+@has_kernels
+def test_kernels_lower_on_each_device_of_a_mesh():
+    table, blocks, states = _arguments()
+    mesh = jax.sharding.Mesh(jax.devices("cpu")[:2], ("batch",))
+
+    def mean_loss(table, blocks, states):
+        return jax.lax.pmean(_loss(None, table, blocks, states), "batch")
+
+    def split_loss(table, blocks, states):
+        gates = [qj.MuxRY(table, (3, 8), 1), qj.Circulant(blocks, range(1, 9), unitary=True)]
+        states = jnp.tile(states, 2)
+        return qj.expval(qj.Circuit(9, gates), qj.Z(1), initial=states, mesh=mesh).sum()
+
+    specs = (jax.P(), jax.P(), jax.P("batch"))
+    for loss in (
+        jax.shard_map(mean_loss, mesh=mesh, in_specs=specs, out_specs=jax.P()),
+        split_loss,
+    ):
+        assert _launches(jax.grad(loss, (0, 1)), table, blocks, states) == 2 + 3
+
+
+@has_kernels
+def test_a_vmap_of_any_size_keeps_the_grid_to_one_axis(monkeypatch):
+    from jax.experimental.pallas import mosaic_gpu
+
+    grids, kernel = [], mosaic_gpu.kernel
+
+    def recording(*arguments, grid, **options):
+        grids.append(grid)
+        return kernel(*arguments, grid=grid, **options)
+
+    monkeypatch.setattr(mosaic_gpu, "kernel", recording)
+    table, blocks, states = _arguments(4)
+    gradients = jax.vmap(jax.grad(functools.partial(_loss, None)), (None, None, 0))
+    many = jax.ShapeDtypeStruct((70_000, *states.shape), states.dtype)
+    assert _launches(gradients, table, blocks, many) > 0
+    assert all(len(grid) == 1 for grid in grids)
+    assert max(grids)[0] % 70_000 == 0
+
+
+@pytest.mark.parametrize("platforms", [("cuda",), ("cuda", "cpu"), ("cpu", "cuda")])
+def test_an_exported_program_runs_on_any_card(platforms):
+    gradient = jax.jit(jax.grad(functools.partial(_loss, None)))
+    exported = jax.export.export(gradient, platforms=platforms)(*_arguments())
+    assert "mosaic_gpu" not in exported.mlir_module()
+    if "cpu" in platforms:
+        assert jnp.allclose(exported.call(*_arguments()), gradient(*_arguments()), rtol=1e-4)
+
+
+def test_lowering_for_two_platforms():
+    traced = jax.jit(functools.partial(_loss, None)).trace(*_arguments())
+    assert "mosaic_gpu" not in traced.lower(lowering_platforms=("cuda", "cpu")).as_text()
+
+
 @pytest.mark.parametrize("capability", ["7.5", "gfx942"])
 def test_a_card_without_mosaic_takes_the_twin(monkeypatch, capability):
     card = SimpleNamespace(compute_capability=capability)

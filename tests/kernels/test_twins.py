@@ -10,6 +10,7 @@ import pytest
 
 import qjax as qj
 from qjax._kernels import circulant, mosaic, multiplexer
+from qjax._runtime.arithmetic import Setting
 from qjax._runtime.circulant import xla_transform
 from qjax._runtime.direct import Direct
 from qjax._runtime.evolve import Evolve
@@ -116,7 +117,8 @@ def test_the_adjoint_method_of_a_program(rng):
     def sweeps(kernel, *operands):
         circuit = qj.Circuit(5, _layers(ry[:, 0], rz, blocks, kernel))
         rule = Direct(Evolve(Simulation.of(circuit, states[:, 0]).program()[0], "highest"))
-        context = Context("cuda", (16,), (True, False, False, True), 16, 1)
+        setting = Setting("cuda", one_device=True, is_final=True)
+        context = Context(setting, (16,), (True, False, False, True), 16, None, True)
         final = rule.forward(context, operands)
         return final, rule.backward(context, operands, final, operands[-1], range(4))
 

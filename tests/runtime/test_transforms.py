@@ -147,3 +147,42 @@ def test_a_second_call_without_jit_compiles_nothing(function, x, caplog):
     with jax.log_compiles():
         function(2 * W, 2 * x)
     assert not [record for record in caplog.records if "Compiling" in record.message]
+
+
+@pytest.mark.parametrize("gates", [[qj.RX(0.3, 0), qj.CNOT((0, 1))], qj.MuxRZ([0.2, 0.9], [0], 1)])
+def test_linear_transpose_and_gmres_through_a_circuit(gates, rng):
+    circuit, target = qj.Circuit(2, gates), jnp.asarray(oracle.random_state(rng, 2))
+    matrix = np.asarray(qj.unitary(circuit))
+
+    def apply(state):
+        return qj.state(circuit, state)
+
+    close(jax.linear_transpose(apply, target)(target)[0], matrix.T @ target)
+    solution, _ = jax.scipy.sparse.linalg.gmres(apply, target, tol=1e-12)
+    close(solution, np.linalg.solve(matrix, target), 1e-9)
+    _, pull = jax.vjp(apply, target)
+    close(jax.linear_transpose(pull, target)((target,))[0], matrix @ target)
+
+
+def test_linear_transpose_refuses_angles():
+    with pytest.raises(TypeError, match=r"linear only from its initial state.*jax\.vjp"):
+        jax.linear_transpose(lambda t: qj.state(qj.Circuit(1, qj.RX(t, 0))), 0.1)(jnp.ones(2) + 0j)
+
+
+@pytest.mark.single
+def test_double_precision_inside_jit():
+    @jax.jit
+    def errors():
+        with jax.enable_x64(True):
+            circuit = lambda t: qj.Circuit(2, [qj.RY(t, 0), qj.IsingZZ(0.0, (0, 1))])  # noqa: E731
+            value, slope = jax.value_and_grad(lambda t: qj.expval(circuit(t), qj.Z(0)))(0.3)
+            return jnp.array([value - np.cos(0.3), slope + np.sin(0.3)]).astype(jnp.float32)
+
+    close(errors(), [0, 0])
+
+
+def test_a_symbolic_batch_is_refused():
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch"), jnp.float32)
+    model = jax.vmap(lambda t: qj.expval(qj.Circuit(1, qj.RY(t, 0)), qj.Z(0)))
+    with pytest.raises(TypeError, match=r"symbolic size batch.*fixed batch"):
+        jax.export.export(jax.jit(model))(shape)

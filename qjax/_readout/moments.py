@@ -1,0 +1,144 @@
+"""Means and variances of observables as readouts."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+from jax.interpreters import ad
+
+from qjax._readout.final_state import FinalState, Readout
+from qjax._readout.images import SplitWord, image, local_sum
+from qjax._readout.observables import Numbers, Product, Sum, count_words
+from qjax._readout.word_tables import read_each
+from qjax._runtime.arithmetic import take_rows
+from qjax._runtime.expectation import Expectations
+from qjax._runtime.primitive import run_rule
+
+
+@dataclass(frozen=True)
+class _OfObservables(Readout):
+    observables: tuple[Sum, ...]
+    is_list: bool
+
+    def count_words(self) -> int:
+        return count_words(self.observables)
+
+
+class Means(_OfObservables):
+    """Reads out `⟨ψ|H|ψ⟩` for each observable."""
+
+    def __call__(self, state: FinalState, numbers: Numbers) -> Array:
+        # Words that need no array and no other device's part are all measured together.
+        words, rows, owners, others = [], [], [], {}
+        for owner, observable in enumerate(self.observables):
+            if observable and not observable[0].arrays:
+                own_words = [SplitWord.of(word, state.split) for word in observable[0].words]
+                if not any(word.partner for word in own_words):
+                    words += own_words
+                    rows += observable[0].rows
+                    owners += [owner] * len(own_words)
+                    observable = observable[1:]
+            if observable:
+                others[owner] = observable
+
+        planes, count = state.planes, len(self.observables)
+        values = jnp.zeros_like(planes, shape=count)
+        if words:
+            local, weights = local_sum(state, words, rows, numbers.weights(planes.dtype))
+            values = run_rule(Expectations(local, tuple(owners), count), weights, planes)
+
+        def read_one(observable: Sum) -> Array:
+            def apply(planes: Array, numbers: Numbers) -> Array:
+                return image(state._replace(planes=planes), observable, numbers)
+
+            return _own_overlap(apply, planes, numbers)
+
+        for owners, found in read_each(state, others, numbers, lambda x: _dot(planes, x), read_one):
+            values = values.at[owners].add(found)
+        return state.over_devices(values if self.is_list else values[0])
+
+
+def _dot(left: Array, right: Array) -> Array:
+    return (left * right).sum()
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _own_overlap(apply: Callable[[Array, Numbers], Array], planes: Array, numbers: Any) -> Array:
+    """This device's share of `⟨ψ|Hψ⟩`."""
+    return _dot(planes, apply(planes, numbers))
+
+
+@functools.partial(_own_overlap.defjvp, symbolic_zeros=True)
+def _own_overlap_jvp(apply: Callable[[Array, Numbers], Array], primals: Any, tangents: Any) -> Any:
+    """Summed over the devices, `⟨ψ|H dψ⟩` equals `⟨dψ|Hψ⟩`, which needs H only once."""
+    planes, numbers = primals
+    applied = apply(planes, numbers)
+    d_planes, d_numbers = jax.tree.map(_instantiated, tangents)
+    slope = 2 * _dot(d_planes, applied)
+    if not all(isinstance(leaf, SymbolicZero) for leaf in jax.tree.leaves(tangents[1])):
+        _, change = jax.jvp(functools.partial(apply, planes), (numbers,), (d_numbers,))
+        slope += _dot(planes, change)
+    return _dot(planes, applied), slope
+
+
+def _instantiated(tangent: Any) -> Any:
+    return ad.zeros_like_aval(tangent.aval) if isinstance(tangent, SymbolicZero) else tangent
+
+
+class Variances(_OfObservables):
+    """Reads out `⟨ψ|H²|ψ⟩ - ⟨ψ|H|ψ⟩²` for each observable.
+
+    As written, that would lose a small variance in the rounding of a large mean. With the norm
+    N = ⟨ψ|ψ⟩ and the mean m = ⟨ψ|H|ψ⟩ / N, it equals ‖(H - m)ψ‖² + m² N (1 - N).
+    """
+
+    def __call__(self, state: FinalState, numbers: Numbers) -> Array:
+        planes, count = state.planes, len(self.observables)
+        norm = state.over_devices(_dot(planes, planes))
+
+        def read_image(applied: Array) -> Array:
+            mean = state.over_devices(_dot(planes, applied)) / jnp.where(norm > 0, norm, 1)
+            residual = applied - mean * planes
+            return jnp.stack([state.over_devices(_dot(residual, residual)), mean])
+
+        def read_one(observable: Sum) -> Array:
+            return read_image(image(state, observable, numbers))
+
+        # Multiples of the identity add to the mean alone, so they are never applied.
+        varying, rows, owners = {}, [], []
+        for owner, observable in enumerate(self.observables):
+            varying[owner], constant_rows = _without_identity(observable)
+            rows += constant_rows
+            owners += [owner] * len(constant_rows)
+        varying = {owner: observable for owner, observable in varying.items() if observable}
+
+        moments = jnp.zeros_like(norm, shape=(count, 2))
+        if rows:
+            constants = take_rows(numbers.weights(planes.dtype), np.array(rows, np.int32), False)
+            moments = moments.at[np.array(owners), 1].add(constants)
+        for owners, found in read_each(state, varying, numbers, read_image, read_one):
+            moments = moments.at[owners].add(found)
+        (spreads, means), exact_norm = moments.T, state.exact_norm()
+        values = spreads + means * (means * exact_norm * (1 - exact_norm))
+        return values if self.is_list else values[0]
+
+
+def _without_identity(observable: Sum) -> tuple[Sum, list[int]]:
+    """The observable less its multiples of the identity, and the rows of their coefficients."""
+    if not observable or observable[0].arrays:
+        return observable, []
+    words, rows, constant_rows = [], [], []
+    for word, row in zip(observable[0].words, observable[0].rows):
+        if all(letter == "I" for _, letter in word.letters):
+            constant_rows.append(row)
+        else:
+            words.append(word)
+            rows.append(row)
+    plain = (Product(tuple(words), tuple(rows)),) if words else ()
+    return plain + observable[1:], constant_rows
