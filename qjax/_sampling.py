@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from jax.typing import ArrayLike, DTypeLike
 
+from qjax._circuit.counting import count_rows
 from qjax._circuit.values import as_bits, is_traced
 from qjax._circuit.wires import WiresLike, as_count
 from qjax._run import measured_wires, probs
@@ -63,11 +64,11 @@ def counts(bits: ArrayLike) -> dict[str, int]:
     """
     if is_traced(bits):
         raise TypeError("counts makes a dict, which cannot be traced. Call it outside jax.jit.")
-    bits = np.asarray(as_bits(bits, "bits of counts"), np.uint8)
-    if bits.ndim != 2:
+    is_array = isinstance(bits, np.ndarray | Array)
+    table = np.asarray(bits if is_array else as_bits(bits, "bits of counts"))
+    if table.ndim != 2:
         raise ValueError(
-            f"bits of counts must have shape (shots, wires), but has shape {bits.shape}. "
+            f"bits of counts must have shape (shots, wires), but has shape {table.shape}. "
             "For a batch, call counts on each row."
         )
-    rows, totals = np.unique(bits, axis=0, return_counts=True)
-    return {"".join(map(str, row)): int(total) for row, total in zip(rows.tolist(), totals)}
+    return count_rows(table)
