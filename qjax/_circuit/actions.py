@@ -125,9 +125,9 @@ def _constant_parts(matrix: np.ndarray) -> np.ndarray:
     return np.stack([matrix, 0 * matrix, 0 * matrix])
 
 
-# "assumed" was found unitary when built. A circuit's leaves can be replaced, so it is checked again
-# when it is run, and becomes one of the others.
-Unitarity = Literal["known", "assumed", "unknown"]
+# An "assumed" matrix was found unitary when its gate was built, and a "declared" one came with
+# unitary=True. When the gate is run, `settle_unitarity` makes each of those "known" or "unknown".
+Unitarity = Literal["known", "assumed", "declared", "unknown"]
 
 
 @dataclass(frozen=True)

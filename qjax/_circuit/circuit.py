@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from qjax._circuit.gate import Gate
+from qjax._circuit.rope import Rope
 from qjax._circuit.values import as_bits, is_traced
 from qjax._circuit.wires import (
     MAX_SPLIT_WIRES,
@@ -58,14 +59,26 @@ class Circuit:
     """
 
     num_wires: int
-    gates: tuple[Node, ...]
+    _gates: Rope[Node]
 
     def __init__(self, n: int, gates: "Gates" = ()) -> None:
         n = as_width(n, "The number of wires of a Circuit", MAX_SPLIT_WIRES)
-        nodes = flatten(gates)
-        for gate in all_gates(nodes):
-            check_in_range(gate.wires, n, gate.name)
-        self.__dict__.update(num_wires=n, gates=nodes)
+        parts: list[tuple[Node, ...] | Rope[Node]] = []
+        for item in _unnested(gates):
+            # A circuit that is no wider has been checked, so extending one does not read it again.
+            if isinstance(item, Circuit) and item.num_wires <= n:
+                parts.append(item._gates)
+                continue
+            nodes = item.gates if isinstance(item, Circuit) else (item,)
+            for gate in all_gates(nodes):
+                check_in_range(gate.wires, n, gate.name)
+            parts.append(nodes)
+        self.__dict__.update(num_wires=n, _gates=Rope(parts))
+
+    @property
+    def gates(self) -> tuple[Node, ...]:
+        """Its gates, layers and repeats, in time order."""
+        return self._gates.items()
 
     def tree_flatten(self) -> tuple[tuple[Node, ...], int]:
         return self.gates, self.num_wires
@@ -73,7 +86,7 @@ class Circuit:
     @classmethod
     def tree_unflatten(cls, num_wires: int, gates: Iterable[Node]) -> "Circuit":
         circuit = object.__new__(cls)
-        circuit.__dict__.update(num_wires=num_wires, gates=tuple(gates))
+        circuit.__dict__.update(num_wires=num_wires, _gates=Rope([tuple(gates)]))
         return circuit
 
     @property
@@ -115,7 +128,7 @@ class Circuit:
                 f"Added circuits must be of equal width, but have {self.num_wires} and "
                 f"{other.num_wires} wires. Write Circuit(n, [a, b.on(wires)])."
             )
-        return Circuit.tree_unflatten(self.num_wires, self.gates + other.gates)
+        return Circuit(self.num_wires, [self, other])
 
     def __repr__(self) -> str:
         return f"Circuit({self.num_wires} wires, {self.num_gates} gates)"
@@ -134,13 +147,17 @@ _Single = TypeVar("_Single", Gate, Repeat, Circuit)
 def flatten(gates: Gates) -> tuple[Node, ...]:
     """The gates, layers and repeats of a nested list, in order."""
     nodes: list[Node] = []
+    for item in _unnested(gates):
+        nodes.extend(item.gates if isinstance(item, Circuit) else [item])
+    return tuple(nodes)
+
+
+def _unnested(gates: Gates) -> Iterator[Node | Circuit]:
     pending: list[Iterator[Any]] = [iter([gates])]
     while pending:
         for item in pending[-1]:
-            if isinstance(item, Gate | Repeat):
-                nodes.append(item)
-            elif isinstance(item, Circuit):
-                nodes.extend(item.gates)
+            if isinstance(item, Gate | Repeat | Circuit):
+                yield item
             elif is_sequence(item):
                 pending.append(iter(item))
                 break
@@ -152,7 +169,6 @@ def flatten(gates: Gates) -> tuple[Node, ...]:
                 )
         else:
             pending.pop()
-    return tuple(nodes)
 
 
 def all_gates(nodes: Iterable[Node]) -> Iterator[Gate]:

@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, SupportsIndex, overload
 
 import jax
 import numpy as np
@@ -22,25 +23,31 @@ class Factor(NamedTuple):
     parameter: int | None = None
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class GateType:
-    """One row of the gate table. Matrices, commutation and permutations all follow from it."""
+    """One row of the gate table. Matrices, commutation and permutations all follow from it.
+
+    A type equals only itself, so two of one name never share a compiled program.
+    """
 
     name: str
-    num_wires: int | None = field(compare=False)  # None: any number
+    num_wires: int | None  # None: any number
     # From a gate's number of wires and its option to its factors, in time order.
-    factors: Callable[[int, Any], tuple[Factor, ...]] = field(compare=False)
+    factors: Callable[[int, Any], tuple[Factor, ...]]
     # The gate as a sum of Pauli letters, if it can be measured.
-    as_paulis: tuple[tuple[float, str], ...] = field(default=(), compare=False)
+    as_paulis: tuple[tuple[float, str], ...] = ()
 
     def __repr__(self) -> str:
         return f"qjax.{self.name}"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _registered, (self.name,)
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        # The name stands only for the type that the table holds. Any other is pickled in full.
+        if GATE_TABLE.get(self.name) is self:
+            return _registered, (self.name,)
+        return super().__reduce_ex__(protocol)
 
     def __post_init__(self) -> None:
-        GATE_TABLE[self.name] = self
+        GATE_TABLE.setdefault(self.name, self)
 
     def build(self, angles: tuple[Any, ...], wires: LayerLike, option: Any = None) -> "Gate":
         layer, is_layer = as_layer(wires, self.num_wires, self.name)
@@ -64,6 +71,7 @@ class GateType:
         return angle
 
 
+# The first type of each name.
 GATE_TABLE: dict[str, GateType] = {}
 
 
@@ -120,7 +128,7 @@ class Gate(Measurable):
     @property
     def wires(self) -> Wires:
         """Every wire that it touches, controls first."""
-        return tuple(dict.fromkeys(self.form.controls + sum(self.form.layer, ())))
+        return tuple(dict.fromkeys(itertools.chain(self.form.controls, *self.form.layer)))
 
     def with_form(self, **changes: Any) -> "Gate":
         return dataclasses.replace(self, form=self.form._replace(**changes))
@@ -150,7 +158,7 @@ class Gate(Measurable):
     def __iter__(self) -> Iterator["Gate"]:
         return (self[index] for index in range(len(self)))
 
-    def as_observable(self) -> Observable:
+    def _unchecked(self) -> Observable:
         form = self.form
         if not form.type.as_paulis or form.controls:
             raise TypeError(
@@ -168,7 +176,7 @@ class Gate(Measurable):
         form = self.form
         wires = [w[0] if form.type.num_wires == 1 else w for w in form.layer]
         arguments = [_describe(value) for value in self.parameters]
-        arguments += [repr(form.option)] if self.name == "PauliRot" else []
+        arguments += [repr(form.option)] if form.type is GATE_TABLE["PauliRot"] else []
         arguments += [f"wires={wires if form.is_layer else wires[0]}"]
         text = f"{self.name}({', '.join(arguments)})"
         text = f"adjoint({text})" if form.inverse else text

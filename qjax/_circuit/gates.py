@@ -14,12 +14,12 @@ from qjax._circuit.actions import (
     ArrayAction,
     Constant,
     Rotation,
-    Unitarity,
     word_matrix,
 )
 from qjax._circuit.gate import Factor, Form, Gate, GateType
 from qjax._circuit.observables import check_word
-from qjax._circuit.values import as_numbers, as_reals, check_shape, is_traced, is_unitary
+from qjax._circuit.unitarity import unitarity
+from qjax._circuit.values import as_numbers, as_reals, check_shape, frozen, widen
 from qjax._circuit.wires import LayerLike, as_layer, is_sequence
 
 Angle = ArrayLike | list[Any] | tuple[Any, ...]
@@ -192,7 +192,7 @@ def PauliRot(angle: Angle, word: str, wires: LayerLike) -> Gate:
     PauliRot(0.3, 'XZY', wires=(0, 2, 3))
     """
     if word == "" and is_sequence(wires) and not list(wires):  # type: ignore
-        return GlobalPhase(as_reals(angle, "The angle of PauliRot") / 2)
+        return GlobalPhase(widen(as_reals(angle, "The angle of PauliRot")) / 2)
     gate = _PAULI_ROT.build((angle,), wires, word)
     for gate_wires in gate.form.layer:
         check_word(word, gate_wires, "PauliRot")
@@ -234,26 +234,13 @@ def Operator(matrix: ArrayLike | list[Any], wires: LayerLike, unitary: bool | No
 
     The backward pass undoes a unitary step, and keeps the input state of any other. A concrete
     matrix is checked. A traced one counts as unitary only with `unitary=True`, which is safe
-    for the output of `unitary_from`.
+    for the output of `unitary_from`. Under `jit`, a matrix that breaks that promise gives NaN.
 
     >>> qj.state(qj.Circuit(1, [qj.Operator([[0, 0], [2, 0]], 0)]))
     Array([0.+0.j, 2.+0.j], dtype=complex64)
     """
-    matrix = as_numbers(matrix, "The matrix of Operator")
+    matrix = frozen(as_numbers(matrix, "The matrix of Operator"))
     gate = _array_gate(_OPERATOR, matrix, 2, wires, "The matrix")
     return gate.with_form(
         option=unitarity(matrix, unitary, "The matrix of Operator") if len(gate) else "unknown"
     )
-
-
-def unitarity(matrices: Any, declared: bool | None, what: str) -> Unitarity:
-    """What is known of `matrices`, from the user's word and, if they are concrete, a check."""
-    if is_traced(matrices):
-        return "known" if declared else "unknown"
-    if declared and not is_unitary(matrices, slack=1e-5):
-        raise ValueError(
-            f"{what} is declared with unitary=True, but is not unitary. "
-            "Leave unitary out, or make the matrix with unitary_from."
-        )
-    found = "assumed" if declared is None and is_unitary(matrices) else "unknown"
-    return "known" if declared else found

@@ -14,14 +14,21 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from qjax._circuit.terms import Terms, TermsForm, dense_matrix, uncancelled_words
+from qjax._circuit.dense import dense_matrix
+from qjax._circuit.guards import are_bits, nan_unless
+from qjax._circuit.hermiticity import hermitian_terms, with_checked_matrices, without_rounding
+from qjax._circuit.rope import Rope
+from qjax._circuit.terms import Terms, TermsForm, check_leaves, join_long_runs, uncancelled_words
 from qjax._circuit.values import (
+    array_module,
     as_bits,
     as_numbers,
     as_reals,
     check_shape,
+    frozen,
     is_hermitian,
     is_traced,
+    widen,
 )
 from qjax._circuit.wires import Wires, WiresLike, as_width, as_wires, check_in_range
 from qjax._circuit.words import Word, make_word, multiply_words
@@ -43,13 +50,20 @@ class Measurable:
 
     __array_ufunc__ = None  # so that `numpy_scalar * observable` comes to __rmul__
 
-    def as_observable(self) -> "Observable":
+    def _unchecked(self) -> "Observable":
+        """For arithmetic, whose steps need not be Hermitian."""
         raise NotImplementedError
+
+    def as_observable(self) -> "Observable":
+        """What is measured. If it is not Hermitian, this raises, or gives NaN if it is traced."""
+        terms = self._unchecked().terms
+        check_leaves(terms)
+        return Observable(hermitian_terms(terms))
 
     def __add__(self, other: "Measurable | ArrayLike") -> "Observable":
         if isinstance(other, int) and other == 0:  # where sum() starts
-            return self.as_observable()
-        return Observable(self.as_observable().terms + _or_constant(other).terms)
+            return self._unchecked()
+        return Observable(Rope([self._unchecked()._terms, _or_constant(other)._terms]))
 
     def __radd__(self, other: ArrayLike) -> "Observable":
         return self + other
@@ -66,7 +80,9 @@ class Measurable:
     def __mul__(self, scale: ArrayLike) -> "Observable":
         if isinstance(scale, Measurable):
             raise TypeError("* scales an observable by a number. Multiply observables with @.")
-        terms, scale = self.as_observable().terms, _as_scalar(scale)
+        terms, scale = self._unchecked().terms, _as_scalar(scale)
+        if is_traced(scale):
+            terms = join_long_runs(terms, traced_too=False)
         return Observable(
             tuple(Terms(_times(t.coefficients, scale), t.arrays, t.form) for t in terms)
         )
@@ -80,8 +96,12 @@ class Measurable:
     def __matmul__(self, other: "Measurable") -> "Observable":
         if not isinstance(other, Measurable):
             raise TypeError(f"@ multiplies two observables, but got {other!r}. Scale with *.")
-        left, right = self.as_observable(), other.as_observable()
-        pairs = list(itertools.product(left.terms, right.terms))
+        left, right = self._unchecked(), other._unchecked()
+        factors = [left.terms, right.terms]
+        check_leaves(itertools.chain(*factors))
+        if any(is_traced(terms.coefficients) for terms in itertools.chain(*factors)):
+            factors = [join_long_runs(factor, traced_too=True) for factor in factors]
+        pairs = list(itertools.product(*factors))
         if any(a.form.overlaps(b.form) for a, b in pairs):
             return _dense_product(left, right)
         # In the square of an observable the anti-Hermitian words cancel in pairs.
@@ -95,7 +115,7 @@ class Measurable:
 
 
 @jax.tree_util.register_pytree_node_class
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, init=False, repr=False)
 class Observable(Measurable):
     """A sum of products of Paulis, projectors and matrices. A pytree of its numbers.
 
@@ -103,7 +123,14 @@ class Observable(Measurable):
     -0.5 X0 Z1 + 1
     """
 
-    terms: tuple[Terms, ...]
+    _terms: Rope[Terms]
+
+    def __init__(self, terms: tuple[Terms, ...] | Rope[Terms]) -> None:
+        self.__dict__["_terms"] = Rope([terms])
+
+    @property
+    def terms(self) -> tuple[Terms, ...]:
+        return self._terms.items()
 
     @staticmethod
     def from_terms(terms: Iterable[tuple[Any, str, Wires]]) -> "Observable":
@@ -117,10 +144,10 @@ class Observable(Measurable):
     @classmethod
     def tree_unflatten(cls, _: None, terms: Iterable[Terms]) -> Self:
         observable = object.__new__(cls)
-        observable.__dict__["terms"] = tuple(terms)
+        Observable.__init__(observable, tuple(terms))
         return observable
 
-    def as_observable(self) -> "Observable":
+    def _unchecked(self) -> "Observable":
         return self
 
     @property
@@ -130,7 +157,7 @@ class Observable(Measurable):
 
     def __repr__(self) -> str:
         texts = []
-        for terms in self.terms:
+        for terms in itertools.islice((t for t in self.terms if t.form.words), 9):
             arrays = [f"array{wires}" for wires in terms.form.array_wires]
             for index, word in enumerate(terms.form.words[:9]):
                 value = terms.coefficients
@@ -181,7 +208,7 @@ class PauliSum(Observable):
                 f"wires of from_words must have one tuple for each of the {len(words)} words, or "
                 f"be one list of wires as long as every word, but has {len(each)} entries."
             )
-        coefficients = as_reals(coefficients, "coefficients of from_words")
+        coefficients = widen(as_reals(coefficients, "coefficients of from_words"))
         check_shape(coefficients, (len(words),), "coefficients of from_words")
         made = tuple(make_word(word, _word_wires(word, on)) for word, on in zip(words, each))
         return cls.tree_unflatten(None, [Terms(coefficients, (), TermsForm(made, (len(made),)))])
@@ -196,12 +223,12 @@ def _word_wires(word: str, wires: Any) -> Wires:
 def _as_scalar(value: Any) -> Any:
     value = as_reals(value, "A coefficient of an observable")
     check_shape(value, (), "A coefficient of an observable")
-    return value
+    return widen(value)
 
 
 def _or_constant(value: Any) -> Observable:
     if isinstance(value, Measurable):
-        return value.as_observable()
+        return value._unchecked()
     return Observable.from_terms([(_as_scalar(value), "", ())])
 
 
@@ -210,7 +237,7 @@ def _times(a: Any, b: Any) -> Any:
     if isinstance(a, float) and a == 1:
         return b
     with jax.ensure_compile_time_eval():
-        return a * b
+        return widen(a) * widen(b)
 
 
 def _product(a: Terms, b: Terms, real_only: bool) -> Terms:
@@ -239,31 +266,43 @@ def _product(a: Terms, b: Terms, real_only: bool) -> Terms:
         np.shape(coefficients),
         a.form.array_wires + b.form.array_wires,
         a.form.array_ranks + b.form.array_ranks,
-        a.form.fault or b.form.fault,
+        a.form.from_product + b.form.from_product,
     )
     return Terms(coefficients, a.arrays + b.arrays, form)
 
 
-def _array_observable(array: Any, wires: Wires, fault: str = "") -> Observable:
-    form = TermsForm((Word(()),), (), (wires,), (np.ndim(array),), fault)
+def _array_observable(array: Any, wires: Wires, from_product: bool = False) -> Observable:
+    form = TermsForm((Word(()),), (), (wires,), (np.ndim(array),), (from_product,))
     return Observable((Terms(1.0, (array,), form),))
+
+
+def _dense(observable: Observable, wires: Wires, xp: Any) -> Any:
+    return dense_matrix(with_checked_matrices(observable.terms, products_too=False), wires, xp)
 
 
 def _dense_product(left: Observable, right: Observable) -> Observable:
     wires = tuple(sorted({*left.wires, *right.wires}))
-    a, b = dense_matrix(left.terms, wires), dense_matrix(right.terms, wires)
-    product = jnp.matmul(a, b, precision="highest") if is_traced(a) or is_traced(b) else a @ b
-    measurable = is_traced(product) or is_hermitian(product)
-    return _array_observable(product, wires, "" if measurable else f"its product on wires {wires}")
+    # A concrete factor of a traced product is traced too, or it would be a huge constant.
+    xp = array_module([left, right])
+    a, b = _dense(left, wires, xp), _dense(right, wires, xp)
+    product = jnp.matmul(a, b, precision="highest") if xp is jnp else frozen(a @ b)
+    if xp is jnp or not is_hermitian(product):
+        # No entry of the product exceeds the length of a row of `a` times that of a column of `b`.
+        scale = xp.linalg.norm(a, axis=1).max() * xp.linalg.norm(b, axis=0).max()
+        product = without_rounding(product, scale)
+    return _array_observable(product, wires, from_product=True)
 
 
 def Hermitian(matrix: ArrayLike | list[Any], wires: WiresLike) -> Observable:
     """A Hermitian matrix on `wires`, the first of which is its most significant bit.
 
+    A matrix that is not Hermitian is an error, or gives NaN if it is traced.
+
     >>> qj.expval(qj.Circuit(1, [qj.X(0)]), qj.Hermitian([[2, 1], [1, 3]], 0))
     Array(3., dtype=float32)
     """
-    wires, matrix = as_wires(wires, "Hermitian"), as_numbers(matrix, "The matrix of Hermitian")
+    wires = as_wires(wires, "Hermitian")
+    matrix = frozen(widen(as_numbers(matrix, "The matrix of Hermitian")))
     check_shape(matrix, (2 ** len(wires),) * 2, f"The matrix of Hermitian on {len(wires)} wires")
     if not is_traced(matrix) and not is_hermitian(matrix):
         raise ValueError(
@@ -280,7 +319,7 @@ def DiagonalObservable(values: ArrayLike | list[Any], wires: WiresLike) -> Obser
     Array(20., dtype=float32)
     """
     wires, what = as_wires(wires, "DiagonalObservable"), "The values of DiagonalObservable"
-    values = as_reals(values, what)
+    values = widen(as_reals(values, what))
     check_shape(values, (2 ** len(wires),), f"{what} on {len(wires)} wires")
     return _array_observable(values, wires)
 
@@ -288,15 +327,21 @@ def DiagonalObservable(values: ArrayLike | list[Any], wires: WiresLike) -> Obser
 def Projector(bits: ArrayLike | Sequence[int] | str, wires: WiresLike) -> Observable:
     """The projector on the basis state in which `wires` hold `bits`, which may be traced.
 
+    A bit other than 0 or 1 is an error, or gives NaN if it is traced.
+
     >>> qj.expval(qj.Circuit(2, [qj.X(1)]), qj.Projector([0, 1], (0, 1)))
     Array(1., dtype=float32)
     """
     wires, values = as_wires(wires, "Projector"), as_bits(bits, "The bits of Projector")
     check_shape(values, (len(wires),), f"The bits of Projector on {len(wires)} wires")
-    if is_traced(values):
-        on_each = [DiagonalObservable([1 - bit, 1 * bit], wire) for bit, wire in zip(values, wires)]
+    if is_traced(values) and wires:
+        values = widen(values)
+        values = nan_unless(are_bits(values), values)
+        tables = jnp.unstack(jnp.stack([1 - values, values], axis=1))
+        on_each = [DiagonalObservable(table, wire) for table, wire in zip(tables, wires)]
         return functools.reduce(Measurable.__matmul__, on_each)
-    return Observable.from_terms([(1.0, "".join(str(int(b)) for b in np.asarray(values)), wires)])
+    word = "".join(str(int(bit)) for bit in np.asarray(values)) if wires else ""
+    return Observable.from_terms([(1.0, word, wires)])
 
 
 def matrix(observable: Measurable, n: int) -> Complex[Array, "2**n 2**n"]:
@@ -309,6 +354,7 @@ def matrix(observable: Measurable, n: int) -> Complex[Array, "2**n 2**n"]:
     n = as_width(n, "n of matrix")
     if not isinstance(observable, Measurable):
         raise TypeError(f"matrix takes an observable, but got {observable!r}. See also unitary.")
-    observable = observable.as_observable()
+    observable = observable._unchecked()
     check_in_range(observable.wires, n, "The observable")
-    return jnp.asarray(dense_matrix(observable.terms, tuple(range(n))))
+    check_leaves(observable.terms)
+    return jnp.asarray(_dense(observable, tuple(range(n)), array_module(observable)))

@@ -8,8 +8,8 @@ from jax.typing import ArrayLike
 
 from qjax._circuit.actions import ArrayAction
 from qjax._circuit.gate import Factor, Form, Gate, GateType
-from qjax._circuit.gates import unitarity
-from qjax._circuit.values import as_numbers, as_reals, check_shape
+from qjax._circuit.unitarity import unitarity
+from qjax._circuit.values import as_numbers, as_reals, check_shape, frozen
 from qjax._circuit.wires import WiresLike, as_count, as_wires
 
 Table = ArrayLike | list[Any] | tuple[Any, ...]
@@ -143,7 +143,7 @@ def Circulant(
     register = as_wires(wires, "Circulant")
     if not register:
         raise ValueError("Circulant acts on one or more wires, but wires is empty.")
-    array = as_blocks(blocks, "Circulant", 1 << len(register), f"{len(register)} wires")
+    array = frozen(as_blocks(blocks, "Circulant", 1 << len(register), f"{len(register)} wires"))
     option = unitarity(array, unitary, "A block of Circulant"), kernel
     form = Form(_CIRCULANT, (register,), False, (np.shape(array),), option, per_gate=False)
     return Gate((array,), form)

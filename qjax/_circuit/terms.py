@@ -1,6 +1,7 @@
-"""The terms that an observable sums, and their dense matrix."""
+"""The terms that an observable sums."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,11 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qjax._circuit.values import is_traced
+from qjax._circuit.values import check_still_real, check_unbatched, concatenate, is_traced, widen
 from qjax._circuit.wires import Wires
-from qjax._circuit.words import Word, word_entries
+from qjax._circuit.words import Word
 
 MAX_DENSE_WIRES = 14
+_LONG_RUN = 8
 
 
 class TermsForm(NamedTuple):
@@ -22,6 +24,7 @@ class TermsForm(NamedTuple):
     shape: tuple[int, ...]  # of the coefficients
     array_wires: tuple[Wires, ...] = ()
     array_ranks: tuple[int, ...] = ()  # 1 for a diagonal, 2 for a matrix
+    from_product: tuple[bool, ...] = ()  # whether `@` made an array, which may not be Hermitian
     fault: str = ""  # why these terms cannot be measured, if they cannot
 
     @property
@@ -49,10 +52,12 @@ def uncancelled_words(all_terms: Iterable[Terms]) -> list[Word]:
     """The words with a factor of i that are not known to cancel, as in a Hermitian sum they do."""
     totals: dict[Any, tuple[Word, list[Any]]] = {}
     for terms in all_terms:
-        for index, word in enumerate(terms.form.words):
+        words = terms.form.words
+        if not any(word.imaginary for word in words):
+            continue
+        known = np.nan if is_traced(terms.coefficients) else np.asarray(terms.coefficients, float)
+        for word, value in zip(words, np.full(len(words), known)):
             if word.imaginary:
-                known, position = not is_traced(terms.coefficients), index * bool(terms.form.shape)
-                value = np.ravel(terms.coefficients)[position] if known else np.nan
                 letters = tuple(pair for pair in word.letters if pair[1] != "I")
                 totals.setdefault((letters, *map(id, terms.arrays)), (word, []))[1].append(value)
     return [
@@ -60,44 +65,49 @@ def uncancelled_words(all_terms: Iterable[Terms]) -> list[Word]:
     ]
 
 
-def dense_matrix(all_terms: tuple[Terms, ...], wires: Wires) -> Any:
-    """The matrix on `wires`: in NumPy, and so concrete and exact, unless a number is traced."""
-    if len(wires) > MAX_DENSE_WIRES:
-        raise ValueError(
-            f"A dense observable has at most {MAX_DENSE_WIRES} wires, but this one needs "
-            f"{len(wires)}. expval measures Pauli words, and matrices on distinct wires, without."
-        )
-    xp: Any = jnp if any(map(is_traced, jax.tree.leaves(all_terms))) else np
-    index = np.arange(2 ** len(wires))
-    shift = {wire: len(wires) - 1 - position for position, wire in enumerate(wires)}
-    # Indexed [flipped bits, row]; a word, with one entry a row, fills one line of that.
-    lines: dict[int, Any] = {}
+def check_leaves(all_terms: Iterable[Terms]) -> None:
+    """Refuses numbers that have been replaced by ones of another shape, or by complex ones."""
     for terms in all_terms:
-        factor_lines: dict[int, Any] = {0: np.ones(len(index))}
-        for array, on in zip(terms.arrays, terms.form.array_wires):
-            factor_lines = _times_array(factor_lines, xp.asarray(array), index, map(shift.get, on))
-        coefficients = xp.broadcast_to(xp.asarray(terms.coefficients), (len(terms.form.words),))
-        for coefficient, word in zip(coefficients, terms.form.words):
-            flip, entries = word_entries(word, shift, index)
-            for other, line in factor_lines.items():
-                lines[flip ^ other] = lines.get(flip ^ other, 0) + coefficient * entries * line
-    table = xp.stack([0j * index, *lines.values()])
-    line_of = np.zeros(len(index), np.int32)
-    line_of[list(lines)] = 1 + np.arange(len(lines))
-    return table[line_of[index[:, None] ^ index], index[:, None]]
+        form = terms.form
+        check_unbatched(terms.coefficients, form.shape, "An observable")
+        check_still_real(terms.coefficients, "An observable")
+        for array, wires, rank in zip(terms.arrays, form.array_wires, form.array_ranks):
+            check_unbatched(array, (1 << len(wires),) * rank, "An observable")
+            if rank == 1:
+                check_still_real(array, "A DiagonalObservable")
 
 
-def _times_array(
-    lines: dict[int, Any], array: Any, index: np.ndarray, shifts: Iterable[Any]
-) -> dict[int, Any]:
-    bits = list(enumerate(reversed(list(shifts))))
-    row = sum((((index >> shift) & 1) << bit for bit, shift in bits), 0 * index)
-    if array.ndim == 1:
-        return {flip: line * array[row] for flip, line in lines.items()}
-    return {
-        flip ^ sum(((local >> bit) & 1) << shift for bit, shift in bits): (
-            line * array[row, row ^ local]
-        )
-        for local in range(len(array))
-        for flip, line in lines.items()
-    }
+def join_terms(all_terms: Sequence[Terms]) -> Terms:
+    """The words of `all_terms`, without arrays, and one vector of their coefficients.
+
+    The vector is in NumPy unless a coefficient is traced.
+    """
+    pieces = []
+    for traced, run in itertools.groupby(all_terms, lambda terms: is_traced(terms.coefficients)):
+        sized = [(terms.coefficients, (len(terms.form.words),)) for terms in run]
+        if traced:
+            pieces += [jnp.broadcast_to(widen(values), shape) for values, shape in sized]
+        else:
+            vectors = [np.full(shape, np.asarray(values, float)) for values, shape in sized]
+            pieces.append(np.concatenate(vectors))
+    words = tuple(word for terms in all_terms for word in terms.form.words)
+    return Terms(concatenate(pieces or [np.zeros(0)]), (), TermsForm(words, (len(words),)))
+
+
+def join_long_runs(all_terms: Iterable[Terms], traced_too: bool) -> list[Terms]:
+    """The same sum, with each long run of plain words joined into one `Terms`.
+
+    Traced arithmetic on a run is then one JAX operation, and not one for each word.
+    """
+
+    def kind(terms: Terms) -> tuple[bool, bool]:
+        return bool(terms.arrays), is_traced(terms.coefficients)
+
+    joined: list[Terms] = []
+    for (has_arrays, traced), group in itertools.groupby(all_terms, kind):
+        run = list(group)
+        if len(run) >= _LONG_RUN and not has_arrays and (traced_too or not traced):
+            check_leaves(run)
+            run = [join_terms(run)]
+        joined += run
+    return joined

@@ -1,5 +1,8 @@
-"""Checks on the numbers that gates and observables hold. None of them emits a JAX operation."""
+"""Conversions and checks of the numbers that gates and observables hold."""
 
+import functools
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,12 +17,67 @@ def is_traced(value: Any) -> bool:
     return isinstance(value, jax.core.Tracer)
 
 
+def array_module(numbers: Any) -> Any:
+    """`jax.numpy` if a leaf of the pytree is traced. Otherwise NumPy, which stays concrete."""
+    return jnp if any(map(is_traced, jax.tree.leaves(numbers))) else np
+
+
+def concatenate(pieces: list[Any]) -> Any:
+    """The arrays joined on their first axis, in NumPy unless one is traced."""
+    traced = [piece for piece in pieces if is_traced(piece) and piece.size]
+    if len(pieces) > 1 and traced:
+        # On explicit mesh axes, JAX joins per-sample arrays only with others that are per-sample.
+        zero = sum(map(zero_like, traced))
+        pieces = [piece + zero for piece in pieces]
+    return array_module(pieces).concatenate(pieces)
+
+
+def zero_like(array: jax.Array) -> jax.Array:
+    """A scalar zero that `vmap` batches and shards as it does `array`."""
+    return 0 * jax.lax.stop_gradient(array)[(0,) * array.ndim]
+
+
+def widen(value: Any, keep_integers: bool = False) -> Any:
+    """A number or array in a dtype in which arithmetic neither wraps nor rounds coarsely.
+
+    Floats of under 32 bits become float32. Integers and booleans become weakly typed floats, so
+    that they still have no say in a state's precision. What is concrete stays concrete.
+
+    With `keep_integers`, for numbers that may be indices or masks, narrow integers become int32 and
+    booleans stay as they are.
+    """
+    if not hasattr(value, "dtype"):
+        return float(value) if isinstance(value, int) and not keep_integers else value
+    dtype = value.dtype
+    if jnp.issubdtype(dtype, jnp.floating):
+        return value if dtype.itemsize >= 4 else _converted(value, np.float32)
+    is_integer = jnp.issubdtype(dtype, jnp.integer)
+    if keep_integers:
+        return _converted(value, np.int32) if is_integer and dtype.itemsize < 4 else value
+    if not is_integer and dtype != np.bool_:
+        return value
+    if not is_traced(value) and value.ndim == 0:
+        return float(value)
+    # NumPy has no weak types, but outside x64 mode no array has a say in the precision.
+    if isinstance(value, np.ndarray) and jax.dtypes.canonicalize_dtype(float) == np.float32:
+        return value.astype(float)
+    with jax.ensure_compile_time_eval():
+        return jnp.asarray(value) * 1.0
+
+
+def _converted(value: Any, dtype: Any) -> Any:
+    with jax.ensure_compile_time_eval():
+        return value.astype(dtype)
+
+
 def as_numbers(value: Any, what: str) -> Any:
     """A number or array as it is; nested lists as one array."""
     if isinstance(value, list | tuple | range):
         traced = any(map(is_traced, jax.tree.leaves(value)))
         try:
-            value = jnp.array(value) if traced else np.array(value)
+            # JAX would squeeze a list's Python numbers into the dtype of a narrow neighbour.
+            widened = functools.partial(widen, keep_integers=True)
+            value = jnp.array(jax.tree.map(widened, value)) if traced else np.array(value)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{what} must be a rectangular array of numbers: {error}") from None
     elif isinstance(value, np.ndarray):
@@ -47,33 +105,95 @@ def check_shape(value: Any, shape: tuple[int, ...], what: str) -> None:
         raise ValueError(f"{what} must have shape {shape}, but has shape {found}.{hint}")
 
 
+def check_unbatched(value: Any, shape: tuple[int, ...], owner: str) -> None:
+    if (found := getattr(value, "shape", ())) != shape:
+        raise ValueError(
+            f"{owner} was built with an array of shape {shape}, which now has shape {found}. "
+            "It describes one sample: run it inside jax.vmap, where its arrays have no batch axis."
+        )
+
+
+def check_still_real(value: Any, owner: str) -> None:
+    """Refuses a real leaf of a pytree that has been replaced by a complex one."""
+    if type(value) is not float and np.iscomplexobj(value):
+        raise TypeError(
+            f"{owner} was built with numbers that must be real, but one has become complex. "
+            "Replace it by its real part."
+        )
+
+
 def as_bits(value: Any, what: str) -> Any:
     """A bit, a list of bits or a string such as "010", as a vector. Traced bits pass unchecked."""
     if isinstance(value, str):
         value = [{"0": 0, "1": 1}.get(letter, -1) for letter in value]
     bits = as_reals(value if is_sequence(value) else [value], what)
-    if not is_traced(bits) and not np.isin(bits, (0, 1)).all():
+    if not is_traced(bits) and not _only_bits(np.asarray(bits)):
         raise ValueError(f"{what} must hold only the bits 0 and 1, but got {value!r}.")
     return bits
 
 
-def _tolerance(matrix: np.ndarray) -> float:
+def _only_bits(values: np.ndarray) -> bool:
+    return bool(((values == 0) | (values == 1)).all())
+
+
+def frozen(array: Any) -> Any:
+    """The result of `as_numbers`, made read-only so that a check on it can be remembered."""
+    if isinstance(array, np.ndarray):
+        array.flags.writeable = False
+    return array
+
+
+def _tolerance(dtype: Any) -> float:
     """How far rounding alone takes a computed matrix from an exact identity."""
-    inexact = jnp.issubdtype(matrix.dtype, jnp.inexact)
-    eps = float(jnp.finfo(matrix.dtype if inexact else np.float64).eps)
+    eps = float(jnp.finfo(dtype if jnp.issubdtype(dtype, jnp.inexact) else np.float64).eps)
     return 30 * min(eps, float(np.finfo(np.float32).eps))
+
+
+def hermitian_tolerance(dtype: Any) -> float:
+    """How far a matrix may be from its conjugate transpose, relative to its largest entry."""
+    return max(1e-6, _tolerance(dtype))
 
 
 def is_unitary(matrix: Any, slack: float = 0.0) -> bool:
     """Whether a concrete matrix, or each of a stack, is unitary to rounding, or within `slack`."""
-    matrix = np.asarray(matrix)
-    exact = matrix.astype(complex)
-    error = np.abs(exact.conj().mT @ exact - np.eye(matrix.shape[-1])).max()
-    return bool(error <= max(slack, _tolerance(matrix)))
+    matrix = matrix if hasattr(matrix, "dtype") else np.asarray(matrix)
+    return _distance_from_unitary(matrix) <= max(slack, _tolerance(matrix.dtype))
 
 
-def is_hermitian(matrix: Any) -> bool:
-    matrix = np.asarray(matrix)
-    exact = matrix.astype(complex)
-    error = np.abs(exact - exact.conj().T).max()
-    return bool(error <= max(1e-6, _tolerance(matrix)) * np.abs(exact).max())
+def is_hermitian(matrix: Any, slack: float = 0.0) -> bool:
+    """Whether a concrete matrix is Hermitian to rounding, or within a relative `slack`."""
+    matrix = matrix if hasattr(matrix, "dtype") else np.asarray(matrix)
+    return _distance_from_hermitian(matrix) <= max(slack, hermitian_tolerance(matrix.dtype))
+
+
+def _once_an_array(measure: Callable[[np.ndarray], float]) -> Callable[[Any], float]:
+    """Remembers `measure` of an array that cannot change, for as long as the array lives.
+
+    Every run checks its matrices, and that can cost more than applying them.
+    """
+    results: dict[int, float] = {}
+
+    def remembered(array: Any) -> float:
+        key = id(array)
+        is_frozen = isinstance(array, jax.Array) or (
+            isinstance(array, np.ndarray) and array.flags.owndata and not array.flags.writeable
+        )
+        if not is_frozen:
+            return measure(np.asarray(array, complex))
+        if key not in results:
+            results[key] = measure(np.asarray(array, complex))
+            weakref.finalize(array, results.pop, key, None)
+        return results[key]
+
+    return remembered
+
+
+@_once_an_array
+def _distance_from_unitary(matrix: np.ndarray) -> float:
+    return float(np.abs(matrix.conj().mT @ matrix - np.eye(matrix.shape[-1])).max())
+
+
+@_once_an_array
+def _distance_from_hermitian(matrix: np.ndarray) -> float:
+    largest = float(np.abs(matrix).max())
+    return float(np.abs(matrix - matrix.conj().T).max()) / largest if largest else 0.0

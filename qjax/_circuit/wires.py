@@ -20,6 +20,8 @@ Pairs = list[tuple[int, int]]
 
 
 def is_sequence(value: Any) -> bool:
+    if type(value) is int:  # This is most calls, and the checks below are slow.
+        return False
     if isinstance(value, np.ndarray | jax.Array):
         return value.ndim > 0
     return isinstance(value, Iterable) and not isinstance(value, str | bytes)
@@ -55,9 +57,17 @@ def as_width(value: Any, what: str, limit: int = MAX_WIRES) -> int:
     return width
 
 
+def _on_host(wires: Any) -> Any:
+    """A concrete array as lists: reading a JAX array entry by entry runs an operation for each."""
+    is_concrete = isinstance(wires, np.ndarray | jax.Array) and not isinstance(
+        wires, jax.core.Tracer
+    )
+    return wires.tolist() if is_concrete else wires
+
+
 def as_wires(value: Any, owner: str) -> Wires:
     """One wire or a flat list of distinct wires, as a tuple."""
-    items = value if is_sequence(value) else (value,)
+    items = _on_host(value) if is_sequence(value) else (value,)
     wires = tuple(as_count(item, f"A wire of {owner}") for item in items)
     if len(set(wires)) < len(wires):
         raise ValueError(f"The wires of {owner} must be distinct, but {wires} repeats a wire.")
@@ -69,7 +79,7 @@ def as_layer(value: Any, width: int | None, owner: str) -> tuple[tuple[Wires, ..
 
     `width` is the number of wires of one gate, or None if it takes any number.
     """
-    items = list(value) if is_sequence(value) else None
+    items = list(_on_host(value)) if is_sequence(value) else None
     is_layer = items is not None and (width == 1 or not items or is_sequence(items[0]))
     if items is not None and is_layer:
         layer = tuple(as_wires(item, owner) for item in items)
@@ -140,6 +150,7 @@ def grid(rows: int, columns: int) -> Pairs:
     >>> qj.grid(2, 2)
     [(0, 1), (2, 3), (0, 2), (1, 3)]
     """
-    sites = as_count(rows, "rows of grid") * as_count(columns, "columns of grid")
+    rows, columns = as_count(rows, "rows of grid"), as_count(columns, "columns of grid")
+    sites = rows * columns
     horizontal = [(q, q + 1) for q in range(sites) if (q + 1) % columns]
     return horizontal + [(q, q + columns) for q in range(sites - columns)]

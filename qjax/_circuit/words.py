@@ -75,10 +75,3 @@ def word_masks(letters: Iterable[tuple[int, str]], shift: Mapping[int, int]) -> 
             bits[letter] |= 1 << shift[wire]
     y = bits["Y"]
     return Masks(bits["X"] | y, bits["Z"] | y, bits["0"] | bits["1"], bits["1"], y.bit_count())
-
-
-def word_entries(word: Word, shift: Mapping[int, int], rows: np.ndarray) -> tuple[int, np.ndarray]:
-    """The bits that a word flips, and the one entry that it has in each of `rows`."""
-    flip, signs, tested, value, ys = word_masks(word.letters, shift)
-    phase = (-1j) ** (ys % 4) * 1j**word.imaginary
-    return flip, phase * (-1.0) ** np.bitwise_count(rows & signs) * (rows & tested == value)

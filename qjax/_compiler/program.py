@@ -11,8 +11,10 @@ import numpy as np
 
 from qjax._circuit.actions import ArrayAction
 from qjax._circuit.circuit import Node, Repeat, Stacked
-from qjax._circuit.gate import Form, Gate
-from qjax._circuit.values import is_traced, is_unitary
+from qjax._circuit.gate import Form
+from qjax._circuit.guards import nan_unless_unitary
+from qjax._circuit.unitarity import settle_unitarity
+from qjax._circuit.values import check_still_real, check_unbatched
 from qjax._compiler.device_actions import WHOLE, Split
 
 Shape = tuple[int, ...]
@@ -85,6 +87,7 @@ class Packer:
         self._index: dict[Any, int] = {}
         self._pieces: list[list[Any]] = []
         self._operands: list[Operand] = []
+        self._must_be_unitary: set[int] = set()
 
     def add(self, value: Any, item: Shape = (), is_complex: bool = False) -> Ref:
         on_device = isinstance(value, jax.Array)
@@ -102,24 +105,23 @@ class Packer:
         self._operands[index] = Operand(item, count, is_complex)
         return Ref(index, offset)
 
+    def require_unitary(self, ref: Ref) -> None:
+        """Makes the operand of `ref`, a traced array, NaN unless its matrices are unitary."""
+        self._must_be_unitary.add(ref.operand)
+
     def operands(self) -> tuple[Operand, ...]:
         return tuple(self._operands)
 
     def arrays(self) -> list[Any]:
-        return [
+        arrays = [
             pieces[0]
             if isinstance(pieces[0], jax.Array)
             else np.concatenate(pieces, axis=None, dtype=complex if operand.is_complex else float)
             for pieces, operand in zip(self._pieces, self._operands)
         ]
-
-
-def check_unbatched(value: Any, shape: Shape, owner: str) -> None:
-    if (found := getattr(value, "shape", ())) != shape:
-        raise ValueError(
-            f"{owner} was built with an array of shape {shape}, which now has shape {found}. "
-            "It describes one sample: run it inside jax.vmap, where its arrays have no batch axis."
-        )
+        for index in sorted(self._must_be_unitary):
+            arrays[index] = nan_unless_unitary(arrays[index])
+        return arrays
 
 
 def pack_calls(
@@ -138,19 +140,12 @@ def pack_calls(
                 _pack_parameter(value, shape, node.form, packer, passes)
                 for value, shape in zip(node.parameters, node.form.shapes)
             )
-            calls.append(Call(_rechecked(node), parameters))
+            form, is_unchecked = settle_unitarity(node)
+            if is_unchecked:
+                first = parameters[0]  # A layer has a reference for each gate, all to one operand.
+                packer.require_unitary(first if isinstance(first, Ref) else first[0])
+            calls.append(Call(form, parameters))
     return tuple(calls)
-
-
-def _rechecked(gate: Gate) -> Form:
-    """A gate's form, with "assumed" unitarity settled for the array that it now holds."""
-    form = gate.form
-    options = form.option if isinstance(form.option, tuple) else (form.option,)
-    if options[0] != "assumed":
-        return form
-    (array,) = jax.tree.leaves(gate.parameters)
-    found = "known" if not is_traced(array) and is_unitary(array) else "unknown"
-    return form._replace(option=(found, *options[1:]) if isinstance(form.option, tuple) else found)
 
 
 def _pack_parameter(
@@ -164,9 +159,12 @@ def _pack_parameter(
         value = value.value
     heights.reverse()  # the outermost repeat wrapped last, and so deepest
     lengths = tuple(passes[height] for height in heights)
-    check_unbatched(value, lengths + shape, f"A {form.type.name} of this circuit")
+    owner = f"A {form.type.name} of this circuit"
+    check_unbatched(value, lengths + shape, owner)
 
     item, is_complex = _item_type(form, shape)
+    if not is_complex:
+        check_still_real(value, owner)
     ref = packer.add(value, item, is_complex)
     size = math.prod(shape) // math.prod(item)
     if heights:

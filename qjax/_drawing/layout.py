@@ -88,7 +88,8 @@ def _shortened(columns: list[Column], limit: int) -> list[Column]:
     head, tail = columns[: limit - limit // 2], columns[len(columns) - limit // 2 :]
     hidden = columns[len(head) : -len(tail)]
     count = sum(len(column.symbols) * column.passes for column in hidden)
-    closing = [column for column in hidden if column.partner in head]
-    opening = [column for column in hidden if column.partner in tail]
+    in_head, in_tail = set(head), set(tail)
+    closing = [column for column in hidden if column.partner in in_head]
+    opening = [column for column in hidden if column.partner in in_tail]
     gap = Column("gap", caption=f"{count} more gate{'s' * (count != 1)}")
     return [*head, *closing, *[gap] * bool(count), *opening, *tail]

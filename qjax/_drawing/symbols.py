@@ -8,7 +8,7 @@ import numpy as np
 
 from qjax._circuit.actions import Action, Rotation
 from qjax._circuit.circuit import Stacked
-from qjax._circuit.gate import Gate
+from qjax._circuit.gate import GATE_TABLE, Gate
 from qjax._circuit.values import is_traced
 
 CONTROLS = {"1": "●", "0": "○"}
@@ -57,7 +57,7 @@ def symbols(gate: Gate) -> Iterator[Symbol]:
 def _targets(name: str, gate: Gate, wires: tuple[int, ...], suffix: str) -> dict[int, str]:
     if name == "SWAP":
         return dict.fromkeys(wires, SWAPPED)
-    if name == "PauliRot":
+    if gate.form.type is GATE_TABLE["PauliRot"]:
         names = [f"{name}:{letter}" for letter in gate.form.option]
     else:
         names = _numbered(name, wires)

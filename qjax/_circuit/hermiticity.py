@@ -1,0 +1,112 @@
+"""The check that an observable is Hermitian, made each time that it is measured.
+
+A check when it is built would not do. Its numbers may be traced or replaced, and the terms of a sum
+such as `A @ B + B @ A` are Hermitian only together.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from qjax._circuit.guards import SLACK, nan_unless
+from qjax._circuit.terms import Terms, TermsForm, uncancelled_words
+from qjax._circuit.values import (
+    array_module,
+    hermitian_tolerance,
+    is_hermitian,
+    is_traced,
+    widen,
+)
+from qjax._circuit.wires import Wires
+
+_PRODUCT_RULE = "A product of observables can be measured only if they commute."
+_MATRIX_RULE = "Use (matrix + matrix.conj().T) / 2 to measure its Hermitian part."
+
+
+def hermitian_terms(all_terms: Sequence[Terms]) -> tuple[Terms, ...]:
+    """The same sum with every matrix Hermitian. One that is not raises, or is NaN if traced."""
+    if words := uncancelled_words(all_terms):
+        raise _not_hermitian(f"its term {words[0]}", _PRODUCT_RULE)
+    kept: list[Terms] = []
+    products: dict[TermsForm, list[Terms]] = {}
+    for terms in all_terms:
+        form = terms.form
+        if form.words and all(word.imaginary for word in form.words):
+            continue  # These have just been found to cancel.
+        if form.from_product == (True,) and not form.shape:
+            products.setdefault(form, []).append(terms)
+        else:
+            kept.append(terms)
+    kept += map(_added, products.values())
+    return with_checked_matrices(kept, products_too=True)
+
+
+def with_checked_matrices(all_terms: Sequence[Terms], products_too: bool) -> tuple[Terms, ...]:
+    """The terms, with the matrices of `Hermitian` checked, and those of products if asked."""
+    checked: dict[int, Any] = {}  # By identity, since many terms may share one matrix.
+
+    def check(array: Any, wires: Wires, is_product: bool) -> Any:
+        if np.ndim(array) < 2 or (is_product and not products_too):
+            return array
+        if id(array) not in checked:
+            checked[id(array)] = _checked_matrix(array, wires, is_product)
+        return checked[id(array)]
+
+    def with_checked(terms: Terms) -> Terms:
+        arrays = map(check, terms.arrays, terms.form.array_wires, terms.form.from_product)
+        return Terms(terms.coefficients, tuple(arrays), terms.form)
+
+    return tuple(with_checked(terms) if terms.arrays else terms for terms in all_terms)
+
+
+def without_rounding(matrix: Any, scale: Any) -> Any:
+    """`matrix`, less an anti-Hermitian part that rounding numbers of size `scale` explains.
+
+    Where a product or a sum cancels, as that of two orthogonal projectors does, rounding is all
+    that is left. The matrix alone could not then be told from one that is not Hermitian.
+    """
+    skew = (matrix - matrix.conj().T) / 2
+    if is_traced(skew):
+        skew = lax.stop_gradient(skew)  # The derivative stays that of the true product.
+    is_rounding = abs(skew).max() <= hermitian_tolerance(matrix.dtype) * scale
+    return matrix - is_rounding * skew
+
+
+def _added(alike: list[Terms]) -> Terms:
+    """The sum of terms that differ only in their coefficient and their one matrix."""
+    if len(alike) == 1:
+        return alike[0]
+    xp = array_module(alike)
+    matrices = [xp.asarray(terms.coefficients) * xp.asarray(terms.arrays[0]) for terms in alike]
+    scale = sum(abs(matrix).max() for matrix in matrices)
+    return Terms(1.0, (without_rounding(sum(matrices), scale),), alike[0].form)
+
+
+def _checked_matrix(matrix: Any, wires: Wires, is_product: bool) -> Any:
+    if is_traced(matrix):
+        return _hermitian_part_or_nan(widen(matrix))
+    if is_hermitian(matrix):
+        return matrix
+    if is_product:
+        raise _not_hermitian(f"its product on wires {wires}", _PRODUCT_RULE)
+    # This matrix has replaced the one that `Hermitian` was given, so it gets a traced one's slack.
+    if not is_hermitian(matrix, SLACK):
+        raise _not_hermitian(f"its matrix on wires {wires}", _MATRIX_RULE)
+    matrix = np.asarray(widen(matrix))
+    return (matrix + matrix.conj().T) / 2
+
+
+@jax.jit
+def _hermitian_part_or_nan(matrix: Array) -> Array:
+    # The gradient of the Hermitian part is Hermitian, so training keeps the matrix valid.
+    adjoint = matrix.conj().T
+    error, size = jnp.abs(lax.stop_gradient(matrix - adjoint)), jnp.abs(lax.stop_gradient(matrix))
+    return nan_unless(error.max() <= SLACK * size.max(), (matrix + adjoint) / 2)
+
+
+def _not_hermitian(cause: str, rule: str) -> ValueError:
+    return ValueError(f"The observable is not Hermitian, because of {cause}. {rule}")

@@ -1,0 +1,57 @@
+"""What is known of a gate's matrix: when the gate is built, and again when it is run.
+
+The backward pass undoes a unitary gate by its conjugate transpose. A circuit is a pytree, so its
+matrices can be replaced after they were checked, and each run has to look at those that it holds.
+"""
+
+from typing import Any
+
+import jax
+from jax import lax
+
+from qjax._circuit.actions import Unitarity
+from qjax._circuit.gate import Form, Gate
+from qjax._circuit.values import is_traced, is_unitary
+
+# A matrix that is declared unitary may have been typed in, or computed in single precision.
+DECLARED_SLACK = 1e-5
+
+
+def unitarity(matrices: Any, declared: bool | None, what: str) -> Unitarity:
+    """What is known of `matrices`, from the user's word and, if they are concrete, a check."""
+    if is_traced(matrices):
+        return "declared" if declared else "unknown"
+    if declared and not is_unitary(matrices, DECLARED_SLACK):
+        raise ValueError(
+            f"{what} is declared with unitary=True, but is not unitary. "
+            "Leave unitary out, or make the matrix with unitary_from."
+        )
+    if declared:
+        return "declared"
+    return "assumed" if declared is None and is_unitary(matrices) else "unknown"
+
+
+def settle_unitarity(gate: Gate) -> tuple[Form, bool]:
+    """A gate's form for the array that it now holds, and whether that is yet to be checked.
+
+    The form's unitarity is "known" or "unknown". A traced matrix that was declared unitary counts
+    as known, and the caller must check it in the traced program.
+    """
+    form = gate.form
+    # A circulant's option also holds the choice of a kernel.
+    claim, *others = form.option if isinstance(form.option, tuple) else (form.option,)
+    if claim not in ("assumed", "declared"):
+        return form, False
+
+    (matrices,) = jax.tree.leaves(gate.parameters)
+    is_declared = claim == "declared"
+    if is_declared and is_traced(matrices):
+        matrices = lax.stop_gradient(matrices)  # This is concrete under `grad` outside `jit`.
+    if is_traced(matrices):
+        is_known = is_declared
+    else:
+        is_known = is_unitary(matrices, DECLARED_SLACK if is_declared else 0.0)
+
+    found = "known" if is_known else "unknown"
+    settled = form._replace(option=(found, *others) if others else found)
+    return settled, is_known and is_traced(matrices)
