@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from qjax._circuit.values import widen
 from qjax._circuit.wires import as_count, is_sequence
 
 Shape = int | Sequence[int]
@@ -44,12 +45,14 @@ def _as_shape(shape: Any) -> tuple[int, ...]:
 
 def map_samples(fn: Callable[..., Any], weights: Any, inputs: ArrayLike, sample_ndim: int) -> Any:
     """`fn(weights, x)` for each `x` made of the last `sample_ndim` axes of `inputs`."""
-    inputs = jnp.asarray(inputs)
-    if inputs.ndim < as_count(sample_ndim, "sample_ndim"):
+    # Integers stay integers, because `fn` may index with them.
+    samples = widen(jnp.asarray(inputs), keep_integers=True)
+    weights = jax.tree.map(lambda weight: widen(weight, keep_integers=True), weights)
+    if samples.ndim < as_count(sample_ndim, "sample_ndim"):
         raise ValueError(
             f"The input of QuantumLayer must have at least sample_ndim={sample_ndim} axes, but "
-            f"has shape {inputs.shape}. Use sample_ndim=0 for scalar samples."
+            f"has shape {samples.shape}. Use sample_ndim=0 for scalar samples."
         )
-    for _ in range(inputs.ndim - sample_ndim):
+    for _ in range(samples.ndim - sample_ndim):
         fn = jax.vmap(fn, in_axes=(None, 0))
-    return fn(weights, inputs)
+    return fn(weights, samples)

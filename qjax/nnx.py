@@ -16,6 +16,8 @@ __all__ = ["QuantumLayer"]
 class QuantumLayer(nnx.Module):
     """A layer that holds `weights`, and computes `fn(weights, x)` for each sample `x`.
 
+    Floats and integers of under 32 bits reach `fn` as float32 and int32.
+
     Args:
         fn: The model for one sample. It may return any pytree of arrays.
         weight_shapes: A shape, or a dict of shapes, which makes `weights` a dict.

@@ -1,13 +1,13 @@
 """Checks on the arguments that templates share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from typing import Any, cast
 
 import numpy as np
 
 from qjax._circuit.gate import Gate
-from qjax._circuit.values import as_reals
-from qjax._circuit.wires import Wires, as_wires, is_sequence
+from qjax._circuit.values import as_reals, widen
+from qjax._circuit.wires import MAX_SPLIT_WIRES, Wires, as_width, as_wires, is_sequence
 
 GateMaker = Callable[..., Gate]
 WireList = Iterable[int]
@@ -15,20 +15,24 @@ PairList = Iterable[tuple[int, int]]
 
 
 def as_angles(value: Any, shape: tuple[int | str, ...], what: str) -> Any:
-    """`value` as a real array of `shape`, in which a name stands for any size."""
+    """`value` as widened real floats of `shape`, in which a name stands for any size."""
     angles = as_reals(value, what)
     found = np.shape(angles)
     if len(found) != len(shape) or any(isinstance(a, int) and a != b for a, b in zip(shape, found)):
         wanted = str(shape).replace("'", "")
         hint = " Use jax.vmap for a batch." * (len(found) > len(shape))
         raise ValueError(f"{what} must have shape {wanted}, but has shape {found}.{hint}")
-    return angles
+    return widen(angles)
 
 
 def wire_list(wires: Any, owner: str) -> Wires:
     # A bare number could mean a wire or a count.
     if not is_sequence(wires):
         raise TypeError(f"wires of {owner} must be a list, such as range(4), but got {wires!r}.")
+    # Some templates make a gate for each pair of wires, so too many are refused first.
+    wires = wires if isinstance(wires, Sized) else list(wires)
+    if len(wires):
+        as_width(len(wires), f"The number of wires of {owner}", MAX_SPLIT_WIRES)
     return as_wires(wires, owner)
 
 

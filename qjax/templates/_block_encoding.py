@@ -8,8 +8,9 @@ from jax.typing import ArrayLike
 from qjax._circuit.circuit import Gates
 from qjax._circuit.gates import CRY, RY, Rot
 from qjax._circuit.repeat import repeat
-from qjax._circuit.values import as_reals, check_shape
-from qjax._circuit.wires import WiresLike, as_wires, chain
+from qjax._circuit.values import as_reals, widen
+from qjax._circuit.wires import WiresLike, chain
+from qjax.templates._arguments import as_angles, wire_list
 
 
 def block_encoding(
@@ -36,7 +37,7 @@ def block_encoding(
     >>> qj.Circuit(4, qj.templates.block_encoding(*angles))
     Circuit(4 wires, 49 gates)
     """
-    rotations = as_reals(rotations, "rotations of block_encoding")
+    rotations = widen(as_reals(rotations, "rotations of block_encoding"))
     shape = np.shape(rotations)
     if len(shape) < 2 or shape[1] < 2 or shape[2:] not in ((), (3,)):
         raise ValueError(
@@ -44,18 +45,13 @@ def block_encoding(
             f"3) for Rot, with a data wire and the ancilla at least, but has shape {shape}."
         )
     layers, width = shape[:2]
-    on = tuple(range(width)) if wires is None else as_wires(wires, "block_encoding")
+    on = wire_list(range(width) if wires is None else wires, "block_encoding")
     if len(on) != width:
         raise ValueError(
             f"wires of block_encoding must list the {width} wires that rotations has angles for, "
             f"the ancilla last, but is {on}."
         )
     *data, ancilla = on
-
-    def checked(angles: ArrayLike, name: str, shape: tuple[int, ...]) -> Any:
-        angles = as_reals(angles, f"{name} of block_encoding")
-        check_shape(angles, shape, f"{name} of block_encoding")
-        return angles
 
     def rotate(angles: Any) -> Gates:
         return RY(angles, on) if angles.ndim == 1 else Rot(*angles.T, wires=on)
@@ -64,7 +60,9 @@ def block_encoding(
         spokes = [(ancilla, wire) for wire in data]
         return [rotate(own), CRY(from_ancilla, spokes), CRY(along, chain(data))]
 
-    from_ancilla = checked(ancilla_angles, "ancilla_angles", (layers, width - 1))
-    along = checked(chain_angles, "chain_angles", (layers, width - 2))
-    final = checked(final_rotations, "final_rotations", shape[1:])
+    from_ancilla = as_angles(
+        ancilla_angles, (layers, width - 1), "ancilla_angles of block_encoding"
+    )
+    along = as_angles(chain_angles, (layers, width - 2), "chain_angles of block_encoding")
+    final = as_angles(final_rotations, shape[1:], "final_rotations of block_encoding")
     return [repeat(layer, rotations, from_ancilla, along), rotate(final)]

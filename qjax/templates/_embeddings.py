@@ -46,7 +46,8 @@ def iqp_embedding(
         raise ValueError(
             f"pairs of iqp_embedding must be of its wires {on}, but one has wire {min(strays)}."
         )
-    first, second = (np.array([on.index(pair[side]) for pair in layer], int) for side in (0, 1))
+    position = {wire: index for index, wire in enumerate(on)}
+    first, second = (np.array([position[pair[side]] for pair in layer], int) for side in (0, 1))
     gates = [H(on), RZ(features, on), IsingZZ(features[first] * features[second], layer)]
     return repeat(lambda: gates, times=as_count(repeats, "repeats of iqp_embedding"))
 

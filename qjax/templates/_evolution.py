@@ -27,10 +27,11 @@ from qjax._circuit.gates import (
 from qjax._circuit.observables import Measurable, Observable
 from qjax._circuit.repeat import repeat
 from qjax._circuit.terms import Terms
-from qjax._circuit.wires import MAX_WIRES, Wires, as_count
+from qjax._circuit.values import widen
+from qjax._circuit.wires import MAX_SPLIT_WIRES, Wires, as_count, check_in_range
 from qjax._circuit.word_list import list_words
 from qjax._circuit.words import Word
-from qjax._measurement import list_observables, measured_bases
+from qjax._measurement import measured_bases
 from qjax.templates._arguments import WireList, as_angles, wire_list
 
 MAX_ORDER = 8  # each even order has five times the gates of the last
@@ -123,7 +124,8 @@ def qft(wires: WireList) -> Gates:
 def _as_hamiltonian(value: Any, what: str) -> Observable:
     if not isinstance(value, Measurable):
         raise TypeError(f"{what} must be one observable, such as a PauliSum, but got {value!r}.")
-    (hamiltonian,), _ = list_observables(value.as_observable(), MAX_WIRES)
+    hamiltonian = value.as_observable()
+    check_in_range(hamiltonian.wires, MAX_SPLIT_WIRES, what)
     if any(2 in terms.form.array_ranks for terms in hamiltonian.terms):
         raise ValueError(
             f"{what} must be a sum of Pauli words, but holds a Hermitian matrix. "
@@ -194,4 +196,4 @@ def _table(terms: Terms, time: Any) -> Gates:
             "Write the product as one DiagonalObservable."
         )
     coefficient, _ = list_words([terms])
-    return Diagonal(_scaled(coefficient[0] * values, -time), wires)
+    return Diagonal(_scaled(coefficient[0] * widen(values), -time), wires)

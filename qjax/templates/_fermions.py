@@ -13,7 +13,7 @@ from qjax._circuit.circuit import Gates, adjoint
 from qjax._circuit.gates import CZ, DoubleExcitation, SingleExcitation, X
 from qjax._circuit.repeat import repeat
 from qjax._circuit.values import as_reals
-from qjax._circuit.wires import Wires, as_count, as_width, as_wires
+from qjax._circuit.wires import MAX_SPLIT_WIRES, Wires, as_count, as_width, as_wires
 from qjax.templates._arguments import WireList, as_angles, wire_list
 
 
@@ -25,7 +25,7 @@ def excitations(electrons: int, orbitals: int) -> list[Wires]:
     >>> qj.templates.excitations(2, 4)
     [(0, 2), (1, 3), (0, 1, 2, 3)]
     """
-    orbitals = as_width(orbitals, "orbitals of excitations")
+    orbitals = as_width(orbitals, "orbitals of excitations", MAX_SPLIT_WIRES)
     electrons = _as_electrons(electrons, orbitals)
     return [
         occupied + empty
@@ -49,7 +49,7 @@ def fermionic_excitation(
     1
     """
     moved = as_wires(orbitals, "fermionic_excitation")
-    on = range(1 + max(moved, default=0)) if wires is None else wire_list(wires, "an excitation")
+    on = wire_list(range(1 + max(moved, default=0)) if wires is None else wires, "an excitation")
     if len(moved) not in (2, 4) or list(moved) != sorted(moved) or moved[-1] >= len(on):
         raise ValueError(
             f"An excitation must be 2 or 4 of the {len(on)} orbitals, in ascending order, but got "

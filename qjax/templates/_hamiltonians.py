@@ -7,8 +7,8 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from qjax._circuit.observables import Observable, PauliSum
-from qjax._circuit.values import as_reals
-from qjax._circuit.wires import Wires, as_layer, as_width, chain, check_in_range
+from qjax._circuit.values import as_reals, widen
+from qjax._circuit.wires import MAX_SPLIT_WIRES, Wires, as_layer, as_width, chain, check_in_range
 from qjax.templates._arguments import PairList, as_angles
 
 
@@ -58,14 +58,14 @@ def maxcut(edges: PairList, weights: ArrayLike = 1.0) -> Observable:
 
 
 def _lattice(n: int, pairs: PairList | None, owner: str) -> tuple[list[Wires], Sequence[Wires]]:
-    n = as_width(n, f"n of {owner}")
+    n = as_width(n, f"n of {owner}", MAX_SPLIT_WIRES)
     bonds, _ = as_layer(chain(n) if pairs is None else pairs, 2, f"A pair of {owner}")
     check_in_range((wire for bond in bonds for wire in bond), n, f"A pair of {owner}")
     return [(wire,) for wire in range(n)], bonds
 
 
 def _one_each(strength: Any, count: int, what: str) -> Any:
-    strength = as_reals(strength, what)
+    strength = widen(as_reals(strength, what))
     return as_angles(strength, (count,), what) if np.ndim(strength) else strength * np.ones(count)
 
 

@@ -1,5 +1,6 @@
 """Trainable layers."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -59,11 +60,23 @@ def strongly_entangling(
         return [[Rot(*row.T, wires=on), entangler(layer)] for row, layer in zip(rows, pairs)]
 
     # The passes of a repeat share their wires, so one pass is a whole cycle of the ranges.
-    period = next(p for p in range(1, depth + 2) if steps[p:] == steps[:-p])
+    period = _period(steps)
     cycles, whole = depth // period, depth - depth % period
     if cycles < 2:
         return layers(angles)
     return [repeat(layers, angles[:whole].reshape(cycles, period, n, 3)), layers(angles[whole:])]
+
+
+def _period(steps: list[int]) -> int:
+    """The smallest shift that maps `steps` onto itself, by Knuth, Morris and Pratt's table."""
+    # overlaps[i] is the length of the longest proper prefix of steps[: i + 1] that also ends it.
+    overlaps = [0]
+    for step in steps[1:]:
+        overlap = overlaps[-1]
+        while overlap and step != steps[overlap]:
+            overlap = overlaps[overlap - 1]
+        overlaps.append(overlap + 1 if step == steps[overlap] else 0)
+    return len(overlaps) - overlaps[-1]
 
 
 def _ranges(ranges: Sequence[int] | None, depth: int, n: int) -> list[int]:
@@ -117,7 +130,7 @@ def simplified_two_design(
 
     def layer(w: Any) -> Gates:
         halves = (even, w[: len(even)]), (odd, w[len(even) :])
-        return [[CZ(pairs), RY(rows.ravel(), sum(pairs, ()))] for pairs, rows in halves]
+        return [[CZ(pairs), RY(rows.ravel(), itertools.chain(*pairs))] for pairs, rows in halves]
 
     return [RY(first, on), repeat(layer, angles)]
 
