@@ -13,6 +13,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit
+from qjax._circuit.guards import nan_unless_bits
 from qjax._circuit.register_gates import Circulant, Table, as_blocks, check_kernel
 from qjax._circuit.values import as_bits, as_numbers
 from qjax._circuit.wires import Wires, WiresLike, as_count, as_wires, check_in_range
@@ -92,7 +93,8 @@ def postselect(
             f"outcome of postselect must have a bit for each of the {len(chosen)} wires, but has "
             f"shape {np.shape(bits)}. Use jax.vmap for a batch."
         )
-    return _postselected(state, bits, chosen, complex_dtype(state))
+    rest, probability = _postselected(state, bits, chosen, complex_dtype(state))
+    return nan_unless_bits(bits, rest), nan_unless_bits(bits, probability)
 
 
 @bounded_jit(2, 3)
@@ -101,7 +103,7 @@ def _postselected(state: Array, bits: Array, wires: Wires, dtype: np.dtype) -> t
     for position, wire in sorted(enumerate(wires), key=lambda pair: -pair[1]):
         size = kept.shape[-1] // 2
         halves = kept.reshape(*batch, 1 << wire, 2, size >> wire)
-        half = jnp.where(bits[position] != 0, halves[..., 1, :], halves[..., 0, :])
+        half = jnp.where(bits[position] > 0.5, halves[..., 1, :], halves[..., 0, :])
         kept = half.reshape(*batch, size)
     probability = _real_overlap(kept, kept)
     # Scaled first, so that the squares of a rare outcome do not vanish. Below `tiny`, so would the

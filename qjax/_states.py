@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -13,14 +12,14 @@ from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from qjax._caching import bounded_jit
-from qjax._circuit.values import as_bits, as_numbers, as_reals, is_traced
+from qjax._circuit.guards import nan_unless_bits
+from qjax._circuit.values import as_bits, as_numbers, as_reals, is_traced, widen
 from qjax._circuit.wires import as_width
+from qjax._exponential import unitary_exponential
 from qjax._simulate import complex_dtype
 
 if TYPE_CHECKING:
     from jaxtyping import Complex
-
-_MAX_HALVINGS = 16  # past these, `unitary_from` gives another unitary than the exponential
 
 
 def amplitudes(
@@ -70,17 +69,19 @@ def basis_state(
     >>> qj.basis_state([1, 0]).real
     Array([0., 0., 1., 0.], dtype=float32)
     """
-    values = jnp.asarray(as_bits(bits, "bits of basis_state")).astype(jnp.int32)
+    given = as_bits(bits, "bits of basis_state")
+    values = jnp.rint(widen(given)).astype(jnp.int32)
     n = as_width(values.shape[-1], "The number of bits of basis_state")
     places = np.int32(1) << np.arange(n, dtype=np.int32)[::-1]
     index = (values * np.broadcast_to(places, values.shape)).sum(axis=-1)
-    return jax.nn.one_hot(index, 1 << n, dtype=complex_dtype((), dtype))
+    return nan_unless_bits(given, jax.nn.one_hot(index, 1 << n, dtype=complex_dtype((), dtype)))
 
 
 def unitary_from(params: ArrayLike) -> Complex[Array, "*batch d d"]:
     """Unitary matrices from real ones: `exp(i S + A)` of their symmetric and antisymmetric parts.
 
-    The map is smooth, reaches all of U(d), and takes zero to the identity.
+    The map is smooth, reaches all of U(d), and takes zero to the identity. Its error is a few
+    roundings of the largest entry of `params`.
 
     >>> u = qj.unitary_from(jnp.arange(4.0).reshape(2, 2))
     >>> bool(jnp.allclose(u @ u.conj().T, jnp.eye(2), atol=1e-6))
@@ -90,32 +91,4 @@ def unitary_from(params: ArrayLike) -> Complex[Array, "*batch d d"]:
     shape = np.shape(params)
     if len(shape) < 2 or shape[-1] != shape[-2]:
         raise ValueError(f"params of unitary_from must have shape (..., d, d), but has {shape}.")
-    return _exponential(params, complex_dtype(params))
-
-
-@bounded_jit(1)
-def _exponential(params: Array, dtype: np.dtype) -> Array:
-    """Scaling and squaring. Each squaring doubles the distance from unitary, so two Newton steps
-    take that back to rounding; the adjoint method undoes a gate by its dagger and relies on it."""
-    params = params.astype(dtype)
-    generator = (1j * (params + params.mT) + (params - params.mT)) / 2
-    matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
-    identity = jnp.broadcast_to(jnp.eye(params.shape[-1], dtype=dtype), params.shape)
-
-    norm = jnp.abs(lax.stop_gradient(generator)).sum(axis=-1, keepdims=True).max(-2, keepdims=True)
-    halvings = jnp.ceil(jnp.log2(jnp.maximum(norm, 1)))
-    scaled = generator / 2**halvings
-
-    def add_term(total: Array, power: Array) -> tuple[Array, None]:
-        return identity + matmul(scaled, total) / power, None
-
-    def square(matrix: Array, done: Array) -> tuple[Array, None]:
-        return jnp.where(done < halvings, matmul(matrix, matrix), matrix), None
-
-    terms = 11 if dtype == np.complex64 else 18
-    powers = jnp.arange(terms - 1, 0, -1).astype(dtype)
-    matrix, _ = lax.scan(add_term, identity + scaled / terms, powers)
-    matrix, _ = lax.scan(square, matrix, jnp.arange(_MAX_HALVINGS))
-    for _ in range(2):
-        matrix = matmul(matrix, 1.5 * identity - 0.5 * matmul(matrix.conj().mT, matrix))
-    return matrix
+    return unitary_exponential(params, complex_dtype(params))

@@ -46,3 +46,23 @@ def test_the_program_does_not_grow_with_the_list(rng):
         return jax.jit(gradient).lower(0.1).as_text().count("\n")
 
     assert lines(1000) < 1.1 * lines(20)
+
+
+@pytest.mark.parametrize("verb", [qj.expval, qj.variance])
+def test_many_small_arrays(verb, rng):
+    state = oracle.random_state(rng, N)
+    pairs = [tuple(map(int, rng.permutation(N - 1)[:2])) for _ in range(12)]
+    matrices = [(m := oracle.random_unitary(rng, 4)) + m.conj().T for _ in pairs]
+    diagonal = rng.normal(size=4)
+
+    def observables(scale):
+        terms = [qj.Hermitian(scale * m, pair) @ qj.Y(N - 1) for m, pair in zip(matrices, pairs)]
+        return [sum(terms), 2 * qj.DiagonalObservable(diagonal, (2, 0))]
+
+    def reference(x):
+        images = [qj.matrix(each, N) @ state for each in observables(x[0])]
+        means = np.array([np.vdot(state, image).real for image in images])
+        squares = sum(np.vdot(image, image).real for image in images)
+        return means.sum() if verb is qj.expval else squares - np.square(means).sum()
+
+    oracle.check_gradient(lambda x: verb(state, observables(x[0])).sum(), reference, np.ones(1))

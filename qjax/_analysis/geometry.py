@@ -16,7 +16,7 @@ from qjax import _run
 from qjax._analysis.states import state_of
 from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit
-from qjax._circuit.values import is_traced
+from qjax._circuit.values import is_traced, widen
 from qjax._runtime.sums import row_products
 from qjax._shifts import Spectrum, separate_angles, shift_table
 from qjax._simulate import Source, complex_dtype
@@ -107,7 +107,7 @@ def metric_tensor(make_circuit: Family, params: Any) -> Float[Array, "size size"
                 f"params of metric_tensor must be real floating-point numbers, but one is {dtype}. "
                 "Write 1.0 for 1, and split a complex number in two."
             )
-    flat, unravel = ravel_pytree(params)
+    flat, unravel = ravel_pytree(jax.tree.map(widen, params))
 
     def family(flat: Array) -> Source:
         return make_circuit(unravel(flat))
@@ -198,6 +198,6 @@ def natural_gradient(make_circuit: Family, damping: float = 1e-3) -> "optax.Grad
         flat, unravel = ravel_pytree(gradients)
         metric = metric_tensor(make_circuit, params)
         damped = metric + damping * jnp.eye(len(metric), dtype=metric.dtype)
-        return unravel(jnp.linalg.solve(damped, flat).astype(flat.dtype))
+        return unravel(jnp.linalg.solve(damped, widen(flat)).astype(flat.dtype))
 
     return optax.stateless(precondition)

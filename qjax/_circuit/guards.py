@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from qjax._circuit.values import is_traced, widen
+
 # How far a traced number may be from a valid one, relative to its scale. This leaves room for a
 # finite-difference step, and for the rounding that an optimiser accumulates.
 SLACK = 5e-3
@@ -22,6 +24,11 @@ def nan_unless(is_valid: Any, value: Any) -> Array:
 def are_bits(values: Any) -> Array:
     """Whether each of the traced floats `values` is 0 or 1."""
     return (jnp.minimum(jnp.abs(values), jnp.abs(values - 1)) <= SLACK).all()
+
+
+def nan_unless_bits(bits: Any, value: Array) -> Array:
+    """`value`, or NaN if `bits` are traced and one is neither 0 nor 1."""
+    return nan_unless(are_bits(widen(bits)), value) if is_traced(bits) else value
 
 
 @jax.jit

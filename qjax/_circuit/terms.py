@@ -25,7 +25,6 @@ class TermsForm(NamedTuple):
     array_wires: tuple[Wires, ...] = ()
     array_ranks: tuple[int, ...] = ()  # 1 for a diagonal, 2 for a matrix
     from_product: tuple[bool, ...] = ()  # whether `@` made an array, which may not be Hermitian
-    fault: str = ""  # why these terms cannot be measured, if they cannot
 
     @property
     def wires(self) -> set[int]:

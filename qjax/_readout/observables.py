@@ -8,16 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qjax._circuit.actions import common_basis
+from qjax._circuit.actions import common_basis, word_matrix
 from qjax._circuit.gate import Gate
 from qjax._circuit.observables import Measurable, Observable
-from qjax._circuit.terms import Terms, uncancelled_words
+from qjax._circuit.terms import Terms, TermsForm
+from qjax._circuit.values import array_module, widen
 from qjax._circuit.wires import Wires, check_in_range
 from qjax._circuit.words import Word
-from qjax._compiler.program import Packer, check_unbatched
+from qjax._compiler.program import Packer
 from qjax._runtime.arithmetic import as_dtype
 
 Observables = Measurable | Iterable["Observables"]
+
+_FEW_ARRAYS = 8  # which are each compiled as a pass of their own
+_MOST_WORDS_OF_AN_ARRAY = 64
 
 
 def list_observables(observable: Any, num_wires: int) -> tuple[list[Observable], bool]:
@@ -26,7 +30,6 @@ def list_observables(observable: Any, num_wires: int) -> tuple[list[Observable],
     if isinstance(observable, Measurable) and not is_layer:
         observable = observable.as_observable()
         check_in_range(observable.wires, num_wires, "The observable")
-        _check_measurable(observable)
         return [observable], False
     if (
         not isinstance(observable, Iterable)
@@ -38,23 +41,6 @@ def list_observables(observable: Any, num_wires: int) -> tuple[list[Observable],
             f"{observable!r}. For a matrix, write Hermitian(matrix, wires)."
         )
     return [each for item in observable for each in list_observables(item, num_wires)[0]], True
-
-
-def _check_measurable(observable: Observable) -> None:
-    """Refuses a sum that is not Hermitian: its words with a factor of i have to cancel."""
-    faults = []
-    for terms in observable.terms:
-        form = terms.form
-        check_unbatched(terms.coefficients, form.shape, "An observable")
-        for array, wires, rank in zip(terms.arrays, form.array_wires, form.array_ranks):
-            check_unbatched(array, (1 << len(wires),) * rank, "An observable")
-        faults += [form.fault] * bool(form.fault)
-    faults += [f"its term {word}" for word in uncancelled_words(observable.terms)]
-    if faults:
-        raise ValueError(
-            f"The observable is not Hermitian, because of {faults[0]}. A product of observables "
-            "can be measured only if they commute."
-        )
 
 
 def measured_bases(observables: Iterable[Observable]) -> dict[int, str]:
@@ -99,13 +85,16 @@ def pack_observables(observables: Sequence[Observable]) -> tuple[tuple[Sum, ...]
     An observable's words that multiply no array make one product, which comes first.
     """
     packer, arrays = Packer(), []
-    refs = [[packer.add(terms.coefficients) for terms in each.terms] for each in observables]
+    all_terms = [each.terms for each in observables]
+    if sum(bool(terms.arrays) for own in all_terms for terms in own) > _FEW_ARRAYS:
+        all_terms = [tuple(map(_as_words, own)) for own in all_terms]
+    refs = [[packer.add(terms.coefficients) for terms in own] for own in all_terms]
     starts = [0, *itertools.accumulate(operand.count for operand in packer.operands())]
 
     sums = []
-    for observable, own_refs in zip(observables, refs):
+    for own_terms, own_refs in zip(all_terms, refs):
         plain_words, plain_rows, products = [], [], []
-        for terms, ref in zip(observable.terms, own_refs):
+        for terms, ref in zip(own_terms, own_refs):
             words, rows = _real_words(terms, starts[ref.operand] + ref.offset)
             if not terms.arrays:
                 plain_words += words
@@ -118,6 +107,32 @@ def pack_observables(observables: Sequence[Observable]) -> tuple[tuple[Sum, ...]
             products.insert(0, Product(tuple(plain_words), tuple(plain_rows)))
         sums.append(tuple(products))
     return tuple(sums), Numbers(packer.arrays(), arrays)
+
+
+def _as_words(terms: Terms) -> Terms:
+    """The same terms with a small array written as words, which compile as rows of a table."""
+    form = terms.form
+    if len(terms.arrays) != 1:
+        return terms
+    (array,), (wires,) = terms.arrays, form.array_wires
+    letters = "IXYZ" if array.ndim == 2 else "01"
+    if len(letters) ** len(wires) > _MOST_WORDS_OF_AN_ARRAY:
+        return terms
+
+    xp = array_module(terms)
+    factors = ["".join(each) for each in itertools.product(letters, repeat=len(wires))]
+    weights = xp.asarray(widen(array))
+    if array.ndim == 2:
+        # A Pauli word's weight is Tr(word · matrix) / size.
+        duals = np.stack([word_matrix(factor).T for factor in factors]) / len(array)
+        weights = (duals * weights[None]).sum(axis=(1, 2)).real
+    words = [
+        Word(tuple(sorted((*word.letters, *zip(wires, factor)))), word.imaginary)
+        for word in form.words
+        for factor in factors
+    ]
+    coefficients = xp.broadcast_to(xp.asarray(terms.coefficients), (len(form.words),))
+    return Terms(xp.outer(coefficients, weights).ravel(), (), TermsForm((*words,), (len(words),)))
 
 
 def _real_words(terms: Terms, first_row: int) -> tuple[list[Word], list[int]]:

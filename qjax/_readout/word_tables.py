@@ -19,7 +19,8 @@ from qjax._readout.observables import Numbers, Sum
 from qjax._runtime.arithmetic import as_dtype, flipped, mask_signs, take_rows
 from qjax._runtime.devices import device_factors, from_partner
 
-_FEW_OBSERVABLES = 8  # of one size, which are compiled one by one
+_FEW_OBSERVABLES = 8  # which are compiled one by one
+_FEW_WORDS = 4  # of an observable, which gain little from sharing a pass over the state
 
 
 class _Row(NamedTuple):
@@ -51,12 +52,12 @@ def read_each(
         is_words = len(observable) == 1 and not observable[0].arrays
         if is_words and len(observables) > _FEW_OBSERVABLES:
             rows = _rows(state, observable)
-            sizes = tuple((partner, len(rows[partner])) for partner in sorted(rows))
-            alike.setdefault(sizes, {})[owner] = rows
+            size = max(map(len, rows.values()))
+            alike.setdefault((size, frozenset(rows)), {})[owner] = rows
 
     tabled: set[int] = set()
-    for members in alike.values():
-        if len(members) > _FEW_OBSERVABLES:
+    for (size, _), members in alike.items():
+        if size <= _FEW_WORDS or len(members) > _FEW_OBSERVABLES:
             tabled.update(members)
             table = _stacked(list(members.values()))
             yield np.array(list(members)), _read_table(state, table, numbers, read_image)
@@ -65,7 +66,7 @@ def read_each(
 
 
 def _rows(state: FinalState, observable: Sum) -> _Rows:
-    """Each partner's words, padded to a power of two so that few sizes occur."""
+    """Each partner's words, padded to one power of two so that few sizes occur."""
     (product,), shift = observable, shifts((PLANE, *state.wires))
     found: _Rows = {}
     for word, weight_row in zip(product.words, product.rows):
@@ -75,8 +76,8 @@ def _rows(state: FinalState, observable: Sum) -> _Rows:
             masks.flip, masks[1:4], split_word.device_masks, sign * split_word.sign, weight_row
         )
         found.setdefault(split_word.partner, []).append(row)
+    size = 1 << (max(map(len, found.values())) - 1).bit_length()
     for rows in found.values():
-        size = 1 << (len(rows) - 1).bit_length()
         rows += [rows[0]._replace(sign=0)] * (size - len(rows))
     return found
 

@@ -16,7 +16,7 @@ from jax import Array, lax
 
 _MOST_TERMS = 1 << 10  # that are added one by one, for an error below 3e-5
 # A matmul whose result is at least this wide each way sums in blocks, and so can be longer.
-_BLOCKED_WIDTH = 4
+_BLOCKED_WIDTH = 8
 _LONGEST_BLOCKED_DOT = 1 << 17
 _LONGEST_PLAIN_DOT = 1 << 11
 

@@ -171,3 +171,13 @@ def test_gate_types_of_one_name_stay_apart(monkeypatch):
             gate = GateType(name, 1, lambda *_, factors=factors: factors).build((), 0)
             close(qj.state(copy.deepcopy(qj.Circuit(1, gate)), STATE), matrix @ STATE, 1e-6)
     assert pickle.loads(pickle.dumps(qj.X)) is qj.X
+
+
+def test_traced_bits_of_a_state_are_checked():
+    def results(bits):
+        return qj.basis_state(bits), *qj.postselect(np.ones(4) / 2, [0, 1], bits)
+
+    good, bad = (jax.jit(results)(np.array(bits)) for bits in ([1, 0], [0, 2]))
+    close(good[0], [0, 0, 1, 0])
+    close(good[2], 0.25)
+    assert all(np.isnan(result).all() for result in bad)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.linalg import expm
 
-from qjax._circuit.exponential import unitary_exponential
+import qjax as qj
 from tests.oracle import close
 
 
@@ -15,7 +15,7 @@ def generator(params):
 @pytest.mark.single
 def test_large_phases_and_their_derivatives_in_single_precision():
     def phase(t):
-        return unitary_exponential(t.reshape(1, 1), np.dtype(np.complex64))[0, 0]
+        return qj.unitary_from(t.reshape(1, 1))[0, 0]
 
     angles = np.array([0, 0.3, 1e5, -3e7, 1e12, 1e30], np.float32)
     both = jax.vmap(lambda t: jax.jvp(phase, (t,), (jnp.ones_like(t),)))
@@ -33,7 +33,7 @@ def test_the_error_is_that_of_rounding_the_parameters(dtype, rng):
     weights, direction = rng.normal(size=(2, 3, 3))
 
     def loss(params):
-        matrix = unitary_exponential(params, np.dtype(dtype))
+        matrix = qj.unitary_from(params)
         return (matrix.real * weights).sum(), matrix
 
     gradients, matrices = jax.jit(jax.vmap(jax.grad(loss, has_aux=True)))(params)
@@ -51,6 +51,6 @@ def test_the_error_is_that_of_rounding_the_parameters(dtype, rng):
 def test_the_second_derivative_where_large_eigenvalues_meet():
     def entry(t):
         params = 1e5 * jnp.eye(2) + t * (1 - jnp.eye(2))
-        return unitary_exponential(params, np.dtype(np.complex128))[0, 0].real
+        return qj.unitary_from(params)[0, 0].real
 
     close(jax.jit(jax.hessian(entry))(0.0), -np.cos(1e5), 1e-8)
