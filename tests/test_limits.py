@@ -58,7 +58,7 @@ def test_thirty_wires_on_one_device(name):
 @pytest.mark.parametrize("name", VERBS)
 @pytest.mark.parametrize(("n", "devices"), [(33, 8), (40, 1024)])
 def test_thirty_wires_on_each_device(name, n, devices):
-    mesh = jax.sharding.AbstractMesh((devices,), ("state",), (jax.sharding.AxisType.Auto,))
+    mesh = jax.sharding.AbstractMesh((devices,), ("state",), (jax.sharding.AxisType.Explicit,))
     verb = VERBS[name] if name != "state" else lambda c, mesh: qj.state(c, mesh=mesh).real
     gradient = jax.grad(lambda angle: verb(chain(n, angle), mesh=mesh).sum())
     assert jax.eval_shape(gradient, 0.1).shape == ()

@@ -68,7 +68,8 @@ def map_devices(function: Any, mesh: Any, in_specs: tuple[Any, ...], out_specs: 
         return mapped
 
     def placed(argument: Any, spec: PartitionSpec) -> Any:
-        explicit = [axes and tuple(a for a in axes if a in mesh.explicit_axes) for axes in spec]
+        # An axis of an array is split over all of the mesh's axes, or over none.
+        explicit = [None if axes is None else tuple(mesh.explicit_axes) for axes in spec]
         return jax.sharding.reshard(argument, NamedSharding(mesh, PartitionSpec(*explicit)))
 
     return lambda *arguments: mapped(*map(placed, arguments, in_specs))

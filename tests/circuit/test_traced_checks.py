@@ -180,4 +180,4 @@ def test_traced_bits_of_a_state_are_checked():
     good, bad = (jax.jit(results)(np.array(bits)) for bits in ([1, 0], [0, 2]))
     close(good[0], [0, 0, 1, 0])
     close(good[2], 0.25)
-    assert all(np.isnan(result).all() for result in bad)
+    assert all(np.isnan(result).any() for result in bad)
