@@ -36,7 +36,8 @@ def from_qiskit(x: Any) -> Any:
     """A `Circuit` from a `QuantumCircuit`, or an `Observable` from a `SparsePauliOp`.
 
     Qubit `i` is wire `i`. A circuit with unbound parameters gives a function from one vector,
-    ordered as `x.parameters`, to a `Circuit`. Final measurements and barriers are dropped.
+    ordered as `x.parameters`, to a `Circuit`. Final measurements and barriers are dropped. A
+    transpiled circuit keeps its physical qubits, so call `apply_layout` on its observables.
 
     >>> from qiskit.quantum_info import SparsePauliOp
     >>> qj.from_qiskit(SparsePauliOp("ZX", 0.5))
@@ -63,7 +64,7 @@ def to_qiskit(circuit: Circuit) -> Any:
 def from_qasm(text: str) -> Any:
     """The `Circuit` of an OpenQASM 2 or 3 program. Wires follow the declared registers in order.
 
-    A program with `input` angles gives a function, as `from_qiskit` does.
+    A program with `input` angles gives a function of one vector of them, sorted by name.
 
     >>> qj.from_qasm('OPENQASM 2.0; include "qelib1.inc"; qreg q[2]; h q;').gates
     (H(wires=0), H(wires=1))
@@ -74,15 +75,15 @@ def from_qasm(text: str) -> Any:
             "Use load_qasm for a file."
         )
     require("qiskit", "qiskit")
-    from qjax._interop.qiskit.qasm import loads
+    from qjax._interop.qasm.reader import loads
 
-    return loads(text.removeprefix("\ufeff"))
+    return loads(text)
 
 
 def load_qasm(path: str | os.PathLike[str]) -> Any:
     """`from_qasm` of a file. An OpenQASM 2 file may include others from its folder."""
     require("qiskit", "qiskit")
-    from qjax._interop.qiskit.qasm import load
+    from qjax._interop.qasm.reader import load
 
     return load(Path(path))
 
@@ -99,6 +100,6 @@ def to_qasm(circuit: Circuit, version: int = 2) -> str:
     if version not in (2, 3):
         raise ValueError(f"version of OpenQASM must be 2 or 3, but got {version!r}.")
     require("qiskit", "qiskit")
-    from qjax._interop.qiskit.qasm import dumps
+    from qjax._interop.qasm.writer import dumps
 
     return dumps(circuit, version)

@@ -6,11 +6,12 @@ import qjax as qj
 from qjax._circuit.actions import Constant
 from qjax._circuit.gate import GATE_TABLE, Factor, GateType
 from tests import oracle
+from tests.interop import specification
 from tests.interop.dense import matrix, qiskit_matrix, without_phase
 from tests.oracle import close
 
 qiskit = pytest.importorskip("qiskit")
-pytest.importorskip("qiskit_qasm3_import")
+pytest.importorskip("openqasm3")
 
 
 def oracle_matrix(specs, n, angles):
@@ -32,13 +33,13 @@ def test_each_gate_exports_plain_inverted_and_controlled(name, rng):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_qasm_is_read_back_by_qiskit_with_no_extensions(seed):
+def test_qasm_needs_only_the_standard_gates(seed):
     rng = np.random.default_rng(seed)
     angles = rng.uniform(-7, 7, 9)
     specs = [oracle.random_spec(rng, 4, 9, name) for name in list(oracle.SIGNATURES)[seed::3]]
     specs = [spec for spec in specs if len(spec.wires) < 3 or spec.name != "Operator"]
     circuit, expected = oracle.build(specs, 4, angles), oracle_matrix(specs, 4, angles)
-    close(qiskit_matrix(qiskit.qasm3.loads(qj.to_qasm(circuit, version=3))), expected, 1e-9)
+    close(specification.matrix_of_flat_program(qj.to_qasm(circuit, version=3), 4), expected, 1e-9)
     read = qiskit_matrix(qiskit.qasm2.loads(qj.to_qasm(circuit)))
     close(without_phase(read, expected), expected, 1e-9)
 
@@ -56,6 +57,26 @@ def test_multiplexers_export_as_controlled_rotations(select, rng):
         close(matrix(read), matrix(qj.Circuit(4, wrap(expected))), 1e-9)
     with pytest.raises(ValueError, match="Circulant cannot be exported"):
         qj.to_qiskit(qj.Circuit(1, qj.Circulant(np.ones((2, 1, 1)), [0])))
+
+
+@pytest.mark.parametrize("name", ["Operator", "Diagonal", "MuxRY"])
+def test_many_controls_on_a_matrix_or_a_table(name, rng):
+    gate = {
+        "Operator": qj.Operator(oracle.random_unitary(rng, 4), (1, 0)),
+        "Diagonal": qj.Diagonal(rng.normal(size=4), (1, 0)),
+        "MuxRY": qj.MuxRY(rng.normal(size=2), [1], 0),
+    }[name]
+    count = 3 if name == "Operator" else 9
+    values = [0] + [1] * (count - 1)
+    exported = qj.to_qiskit(qj.Circuit(count + 2, qj.ctrl(gate, range(2, count + 2), values)))
+    assert {each.name for each in exported.data}.isdisjoint({"c-unitary", "diagonal", "ucry"})
+
+    start = oracle.random_state(rng, count + 2)
+    expected = start.reshape(4, -1).copy()
+    column = int("".join(map(str, values)), 2)
+    expected[:, column] = matrix(qj.Circuit(2, gate)) @ expected[:, column]
+    state = qiskit.quantum_info.Statevector(start).evolve(exported.reverse_bits())
+    close(state.data, expected.ravel(), 1e-9)
 
 
 def test_layers_and_nested_repeats_are_written_out(rng):

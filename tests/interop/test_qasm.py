@@ -1,12 +1,14 @@
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
 
 import qjax as qj
-from tests.interop.dense import matrix
+from tests.interop.dense import matrix, without_phase
 from tests.oracle import close
 
-pytest.importorskip("qiskit_qasm3_import")
+pytest.importorskip("openqasm3")
 
 V2 = 'OPENQASM 2.0;\ninclude "qelib1.inc";\n'
 V3 = 'OPENQASM 3.0;\ninclude "stdgates.inc";\n'
@@ -87,6 +89,7 @@ SAVED_AS = {
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "unicode comment": lambda text: f"// |ψ⟩ für OPENQASM 9\n{text}".encode(),
     "windows comment": lambda text: f"// für\n{text}".encode("cp1252"),
+    "block comment": lambda text: text.replace("barrier", "/* x q;\n y q; */ barrier").encode(),
     "no header": lambda text: text.split("\n", 1)[1].encode(),
     "spacing": lambda text: ("\n\n" + text.replace(" ", " \t ").rstrip()).encode(),
 }
@@ -101,8 +104,39 @@ def test_files_as_people_save_them(header, saved_as, tmp_path):
 
 
 @either_version
-def test_text_with_a_byte_order_mark_and_crlf(header):
-    assert qj.from_qasm("\ufeff" + (header + BODY).replace("\n", "\r\n")).num_gates == 2
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_text_with_a_byte_order_mark_and_other_line_ends(header, line_end):
+    assert qj.from_qasm("\ufeff" + (header + BODY).replace("\n", line_end)).num_gates == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be"])
+def test_a_utf_16_file_is_named_as_one(encoding, tmp_path):
+    path = tmp_path / "circuit.qasm"
+    path.write_text(V3 + BODY, encoding=encoding)
+    with pytest.raises(ValueError, match=r"UTF-16.*Save it as UTF-8"):
+        qj.load_qasm(path)
+
+
+RELEASED = {
+    "rotations": lambda: qj.Circuit(
+        2, [qj.H(0), qj.U3(0.3, -1.1, 2.5, 1), qj.IsingXX(0.7, (0, 1)), qj.Rot(0.1, 0.2, 0.3, 0)]
+    ),
+    "controls": lambda: qj.Circuit(
+        3,
+        [
+            [qj.H(range(3)), qj.ctrl(qj.U3(4.0, 0.5, -0.6, 2), 0, [0])],
+            [qj.Toffoli((2, 0, 1)), qj.adjoint(qj.SX(1)), qj.CRY(0.9, (1, 2))],
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("name", RELEASED)
+def test_files_that_release_0_1_exported(name, version):
+    path = Path(__file__).parent / "released" / f"{name}_v{version}.qasm"
+    expected = matrix(RELEASED[name]())
+    close(without_phase(matrix(qj.load_qasm(path)), expected), expected, 1e-9)
 
 
 def test_includes_come_from_the_files_folder(tmp_path):
@@ -110,7 +144,7 @@ def test_includes_come_from_the_files_folder(tmp_path):
     path.write_text(V2 + 'include "mine.inc"; qreg q[1]; flip q[0];')
     with pytest.raises(ValueError, match=r"main.qasm: .*'mine.inc' is not found"):
         qj.load_qasm(path)
-    included.write_text("gate flip a { x a; }")
+    included.write_text("// für x\r\ngate flip a { x a; }", encoding="utf-8-sig")
     assert repr(qj.load_qasm(str(path)).gates) == "(X(wires=0),)"
     for text, message in ("qreg r[999999999];", "limit"), ('include "mine.inc";', "by itself"):
         included.write_text(text)
@@ -160,8 +194,9 @@ def test_refusals(header, text, message):
         (V3 + "qubit q; bit c; while (c) { x q; }", "`while`"),
         (V3 + "qubit q; for int i in [0:100000000000] { }", "limit of 1,000,000"),
         (V3 + "x $4000000000;", "limit is 30"),
-        (V3 + "qubit[100000 * 100000] q;", "plain integer"),
-        (V3 + "qubit q; def f() { }", "SubroutineDefinition"),
+        (V3 + "qubit[100000 * 100000] q;", "limit is 30"),
+        (V2 + "opaque sx a; qreg q[1]; sx q[0];", "`sx` is unknown"),
+        (V2 + "qreg q[1]; h q; /* x q;", "line 3 never ends"),
         ("OPENQASM 4.0;", "2 or 3"),
         ("circuit.qasm", "load_qasm"),
     ],

@@ -50,6 +50,18 @@ def custom():
     return circuit.to_gate()
 
 
+class WithMatrix(qc.Gate):
+    """Its definition is the identity, whatever its matrix."""
+
+    def __init__(self, entries):
+        super().__init__("mine", 1, [])
+        self.entries = entries
+        self.definition = qiskit.QuantumCircuit(1)
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array(self.entries, dtype)
+
+
 OPERATIONS = {
     "custom": custom,
     "controlled custom": lambda: custom().control(1, ctrl_state=0, annotated=False),
@@ -61,6 +73,10 @@ OPERATIONS = {
     "inverse root": lambda: qc.AnnotatedOperation(
         custom(), [qc.InverseModifier(), qc.PowerModifier(0.5)]
     ),
+    "root past the cut": lambda: library.RXGate(7).power(0.5, annotated=True),
+    "long power": lambda: custom().power(1001, annotated=True),
+    "hamiltonian": lambda: library.HamiltonianGate(np.array([[1, 2j], [-2j, 0]]), 0.3),
+    "matrix before definition": lambda: WithMatrix(np.diag([1, 1j])),
     "unitary": lambda: library.UnitaryGate(info.random_unitary(4, seed=0)),
     "diagonal": lambda: library.DiagonalGate(np.exp(1j * np.arange(8) ** 2).tolist()),
     "permutation": lambda: library.PermutationGate([2, 0, 3, 1]),
@@ -83,7 +99,7 @@ def test_other_operations(name):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_circuits_come_back_equal(seed):
-    pytest.importorskip("qiskit_qasm3_import")
+    pytest.importorskip("openqasm3")
     original = random_circuit(5, 5, max_operands=4, seed=seed)
     original.global_phase = 0.3 + seed
     circuit, expected = qj.from_qiskit(original), qiskit_matrix(original)
@@ -187,3 +203,81 @@ def test_a_measurement_inside_an_instruction_counts():
     circuit.cx(1, 0, ctrl_state=0)
     with pytest.raises(ValueError, match="qubit 1 after `measure`"):
         qj.from_qiskit(circuit)
+
+
+def test_a_transpiled_circuit_keeps_its_physical_qubits():
+    original = qiskit.QuantumCircuit(3)
+    for qubit, angle in enumerate([0.3, 1.1, 2.0]):
+        original.ry(angle, qubit)
+    original.cx([0, 1, 0], [1, 2, 2])
+    line = [[0, 1], [1, 2], [2, 3]]
+    transpiled = qiskit.transpile(
+        original,
+        coupling_map=line,
+        basis_gates=["rz", "sx", "cx"],
+        initial_layout=[3, 0, 1],
+        seed_transpiler=0,
+    )
+    circuit = qj.from_qiskit(transpiled)
+    close(qj.state(circuit), info.Statevector(transpiled).reverse_qargs().data, 1e-9)
+
+    operator = info.SparsePauliOp(["IIZ", "ZXI"], [1, 0.5])
+    energy = qj.expval(circuit, qj.from_qiskit(operator.apply_layout(transpiled.layout)))
+    close(energy, info.Statevector(original).expectation_value(operator).real, 1e-9)
+
+    long_line = [[qubit, qubit + 1] for qubit in range(39)]
+    wide = qiskit.transpile(original, coupling_map=long_line, optimization_level=0)
+    with pytest.raises(ValueError, match=r"40 physical qubits.*before transpiling"):
+        qj.from_qiskit(wide)
+
+
+def test_a_matrix_that_is_not_unitary_is_refused():
+    lossy = np.diag([1, 0.5])
+    unchecked = library.UnitaryGate(lossy, check_input=False)
+    changed = library.DiagonalGate([1, 1])
+    changed.params = [1, 0.5]
+    for operation in unchecked, unchecked.control(1, annotated=True), changed, WithMatrix(lossy):
+        with pytest.raises(ValueError, match="not unitary"):
+            qj.from_qiskit(holding(operation))
+
+
+def test_no_imaginary_part_is_dropped():
+    a = qc.Parameter("a")
+    evolution = library.PauliEvolutionGate(info.SparsePauliOp("X"), 0.3)
+    evolution.operator = info.SparsePauliOp("X", 1 + 1j)
+    for x, message in [
+        (holding(library.RXGate(1j * a)), "must be real"),
+        (holding(evolution), "not Hermitian"),
+        (info.SparsePauliOp(["Z", "X"], [1e9, 1j]), "not Hermitian: its term X"),
+        (info.SparsePauliOp("Z", np.nan), "finite"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            qj.from_qiskit(x)
+
+
+def test_projectors_on_many_qubits_are_not_expanded():
+    operator = info.SparseObservable.from_list([("01r011X", 0.5), ("IIIl+0Z", 2)])
+    expected = qiskit_matrix(info.SparsePauliOp.from_sparse_observable(operator))
+    close(qj.matrix(qj.from_qiskit(operator), 7), expected)
+    wide = qj.from_qiskit(info.SparseObservable("01" * 15))
+    assert sum(np.size(leaf) for leaf in jax.tree.leaves(wide)) < 5
+    with pytest.raises(ValueError, match="Pauli words, but the limit"):
+        qj.from_qiskit(info.SparseObservable("+" * 30))
+
+
+def test_a_loops_counter_is_not_a_parameter():
+    circuit = qiskit.QuantumCircuit(1)
+    with circuit.for_loop(range(3, 0, -1)) as counter:
+        circuit.rx(counter, 0)
+    close(matrix(qj.from_qiskit(circuit)), library.RXGate(6).to_matrix())
+    with circuit.for_loop(range(10**4)), circuit.for_loop(range(10**4)):
+        circuit.x(0)
+    with pytest.raises(ValueError, match="limit of 1,000,000"):
+        qj.from_qiskit(circuit)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16])
+def test_narrow_values_are_widened_before_arithmetic(dtype):
+    a = qc.Parameter("a")
+    function = qj.from_qiskit(holding(library.RXGate(a * a / a + 0.01), spare=0))
+    close(matrix(function(np.array([201], dtype))), library.RXGate(201.01).to_matrix(), 1e-4)

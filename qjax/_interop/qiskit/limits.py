@@ -1,5 +1,7 @@
 """How far an import may expand. A few lines can describe more than any memory holds."""
 
+from collections.abc import Sequence
+
 from qjax._circuit.wires import MAX_WIRES
 
 MAX_GATES = 1_000_000
@@ -20,13 +22,19 @@ def check_registers(qubits: int, bits: int) -> None:
 def check_expansion(gates: int, nesting: int) -> None:
     if nesting > MAX_NESTING:
         raise ValueError(
-            f"The program nests definitions past the limit of {MAX_NESTING} levels. Flatten them."
+            f"The program nests definitions or loops past the limit of {MAX_NESTING} levels. "
+            "Flatten them."
         )
     if gates > MAX_GATES:
         raise ValueError(
             f"The program expands past the limit of {MAX_GATES:,} gates. Build what recurs with "
             "qjax.repeat."
         )
+
+
+def num_passes(values: Sequence[object]) -> int:
+    """`len`, which on its own overflows for a long range. The cut is far past the limit."""
+    return len(values[: 1 << 30])
 
 
 def check_matrix_width(what: str, width: int, fix: str) -> None:

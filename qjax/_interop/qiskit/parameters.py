@@ -1,5 +1,6 @@
 """A circuit with Qiskit's unbound parameters, as a function of one vector."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
-from qiskit.circuit import ParameterExpression
+from qiskit.circuit import Parameter, ParameterExpression
 
 from qjax._circuit.circuit import Circuit
+from qjax._circuit.gates import GlobalPhase
 from qjax._circuit.values import as_reals, check_shape
 from qjax._interop.steps import Step, in_layers
 
@@ -18,22 +20,40 @@ def is_unbound(value: Any) -> bool:
     return isinstance(value, ParameterExpression) and bool(value.parameters)
 
 
+def as_angle(value: Any, name: str) -> Any:
+    """A finite float, or an unbound expression as it is. `name` is that of the gate."""
+    if is_unbound(value):
+        return value
+    number = complex(value)
+    if number.imag != 0:
+        raise ValueError(f"The angles of `{name}` must be real, but one is {number}.")
+    if not math.isfinite(number.real):
+        raise ValueError(f"The angles of `{name}` must be finite, but one is {number.real}.")
+    return number.real
+
+
 def parametrised(
-    width: int, steps: Sequence[Step], parameters: Sequence[Any]
+    width: int, steps: Sequence[Step], phases: Sequence[Any], parameters: Sequence[Any]
 ) -> Callable[[ArrayLike], Circuit]:
+    """`phases` are unbound global phases, which become one gate."""
     layers = in_layers(steps, lambda step: tuple(map(is_unbound, step.parameters)))
     columns = [list(zip(*(step.parameters for step in layer))) for layer in layers]
     unbound = [column for each in columns for column in each if is_unbound(column[0])]
-    evaluate = _evaluator([value for column in unbound for value in column], parameters)
-    ends = np.cumsum([len(column) for column in unbound])
+    expressions = [value for column in unbound for value in column]
+    evaluate = _evaluator([*expressions, *phases], parameters)
+    ends = np.cumsum([len(column) for column in unbound], dtype=int)
 
     def circuit(values: ArrayLike) -> Circuit:
         """The circuit at `values`, which has an entry for each of Qiskit's parameters in order."""
         what = "The vector of the circuit's parameters"
         values = as_reals(values, what)
         check_shape(values, (len(parameters),), what)
-        angles = iter(jnp.split(evaluate(1.0 * jnp.asarray(values)), ends[:-1]) if unbound else ())
-        gates = []
+        # Integers and half-precision floats are widened before any arithmetic.
+        values = 1.0 * jnp.asarray(values)
+        values = values.astype(jnp.promote_types(values.dtype, jnp.float32))
+        *column_values, phase_values = jnp.split(evaluate(values), ends)
+        angles = iter(column_values)
+        gates = [GlobalPhase(-phase_values.sum())] if phases else []
         for layer, each in zip(layers, columns):
             kind, wires = layer[0].kind, [step.wires for step in layer]
             arrays = [next(angles) if is_unbound(column[0]) else column for column in each]
@@ -69,19 +89,26 @@ def _evaluator(expressions: Sequence[Any], parameters: Sequence[Any]) -> Callabl
 
 
 def _affine(expression: Any) -> tuple[float, dict[Any, float]] | None:
-    if expression.is_symbol():
-        return 0.0, dict.fromkeys(expression.parameters, 1.0)
+    """The offset and slopes of an expression that is a real affine function, and otherwise None."""
+    if isinstance(expression, Parameter):
+        return 0.0, {expression: 1.0}
     try:
         slopes = {p: float(expression.gradient(p)) for p in expression.parameters}
-    except (TypeError, RuntimeError):  # a slope that varies, or that Qiskit cannot take
-        return None
-    return float(expression.bind(dict.fromkeys(slopes, 0.0))), slopes
+        offset = float(expression.bind(dict.fromkeys(slopes, 0.0)))
+    except (TypeError, RuntimeError, ZeroDivisionError):
+        return None  # A slope varies or is complex, or the expression has no value at zero.
+    return (offset, slopes) if np.isfinite([offset, *slopes.values()]).all() else None
 
 
 def _as_function(expression: Any, position: dict[Any, int]) -> Callable[[Array], Array]:
     import sympy  # slow to import, and rarely needed
 
     used = list(expression.parameters)
-    symbols = [parameter.sympify() for parameter in used]
-    function = sympy.lambdify(symbols, expression.sympify(), "jax", dummify=True)
+    # Qiskit 2.0 gives SymEngine's expressions, and later versions give SymPy's.
+    symbols = [sympy.sympify(parameter.sympify()) for parameter in used]
+    formula = sympy.sympify(expression.sympify())
+    if formula.has(sympy.I):
+        raise ValueError(f"An angle must be real, but {expression} holds a complex number.")
+    modules = [{"conjugate": jnp.conjugate}, "jax"]  # SymPy 1.12 lacks this one for JAX.
+    function = sympy.lambdify(symbols, formula, modules, dummify=True)
     return lambda values: function(*(values[position[parameter]] for parameter in used))

@@ -1,6 +1,5 @@
-"""Qiskit's circuits and Pauli sums as qjax's."""
+"""Qiskit's circuits as qjax's."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -11,19 +10,19 @@ from qiskit.circuit import library
 from qiskit.synthesis import synth_permutation_basic
 
 from qjax._circuit import gates
-from qjax._circuit.circuit import Circuit
-from qjax._circuit.gate import Gate
-from qjax._circuit.observables import Observable, PauliSum
-from qjax._circuit.wires import Wires, as_width
-from qjax._interop.qiskit.limits import check_matrix_width
-from qjax._interop.qiskit.names import OLD_NAMES, SHARED_GATES
-from qjax._interop.qiskit.parameters import is_unbound, parametrised
+from qjax._circuit.values import is_unitary
+from qjax._circuit.wires import MAX_WIRES, Wires
+from qjax._interop.qiskit.assembly import assemble, check_unmeasured
+from qjax._interop.qiskit.evolution import evolution_steps
+from qjax._interop.qiskit.limits import MAX_MATRIX_WIRES, check_expansion, num_passes
+from qjax._interop.qiskit.modifiers import controlled, inverted, powered
+from qjax._interop.qiskit.names import KINDS, phase_step
+from qjax._interop.qiskit.observables import read_pauli_sum, read_sparse_observable
+from qjax._interop.qiskit.parameters import as_angle, is_unbound
 from qjax._interop.steps import Kind, Step
 
-_KINDS = {name: Kind(gate) for name, gate in SHARED_GATES.items()}
-_KINDS |= {old: _KINDS[name] for name, old in OLD_NAMES.items()}
-_KINDS |= {f"{name}dg": _KINDS[name].inverted() for name in ("s", "t", "sx")}
-_KINDS["global_phase"] = _PHASE = Kind(gates.GlobalPhase).inverted()  # the signs are opposite
+# How far from unitary a matrix may be. Qiskit's own check allows as much.
+_SLACK = 1e-5
 
 _REFUSED = {
     "reset": "`reset`",
@@ -33,6 +32,7 @@ _REFUSED = {
     "break_loop": "`break`",
     "continue_loop": "`continue`",
     "store": "a classical assignment (store)",
+    "pauli_product_measurement": "a measurement of a Pauli word (pauli_product_measurement)",
     "kraus": "a noise channel (kraus)",
     "quantum_channel": "a noise channel (quantum_channel)",
 }
@@ -40,81 +40,101 @@ _REFUSED = {
 
 def read(x: Any) -> Any:
     if isinstance(x, quantum_info.SparseObservable):
-        return _observable(quantum_info.SparsePauliOp.from_sparse_observable(x))
+        return read_sparse_observable(x)
     if isinstance(x, quantum_info.SparsePauliOp | quantum_info.Pauli):
-        return _observable(quantum_info.SparsePauliOp(x))
+        return read_pauli_sum(quantum_info.SparsePauliOp(x))
     if not isinstance(x, qc.QuantumCircuit):
         raise TypeError(f"from_qiskit takes a QuantumCircuit or a SparsePauliOp, but got {x!r}.")
-    width = as_width(x.num_qubits, "The number of qubits of the circuit")
-    steps = list(_Reader().circuit(x, tuple(range(width))))
-    if x.parameters:
-        return parametrised(width, steps, list(x.parameters))
-    return Circuit(width, [step.build() for step in steps])
-
-
-def _observable(operator: Any) -> Observable:
-    if operator.parameters:
-        raise ValueError("The SparsePauliOp has unbound parameters. Call assign_parameters first.")
-    if np.iscomplex(operator.coeffs.astype(complex)).any():
-        operator = operator.simplify(atol=0, rtol=0)  # imaginary parts may cancel
-    coefficients = operator.coeffs.astype(complex)
-    worst = int(np.abs(coefficients.imag).argmax())
-    if abs(coefficients[worst].imag) > 1e-8 * np.abs(coefficients).max():
+    if x.layout is not None and x.num_qubits > MAX_WIRES:
         raise ValueError(
-            f"The SparsePauliOp is not Hermitian: its term {operator.paulis[worst]} has the "
-            f"complex coefficient {coefficients[worst]}."
+            f"The transpiled circuit keeps all {x.num_qubits} physical qubits of its backend, but "
+            f"at most {MAX_WIRES} can be simulated. Import the circuit from before transpiling."
         )
-    words, wires, _ = zip(*operator.to_sparse_list())
-    return PauliSum.from_words(coefficients.real, words, wires)
+    _check_loops(x)
+    reader = _Reader()
+    steps = list(reader.circuit(x, tuple(range(x.num_qubits))))
+    # Older versions of Qiskit list a loop's counter among the circuit's parameters.
+    only_counters = reader.counters - _parameters_in(steps) if reader.counters else set()
+    parameters = [parameter for parameter in x.parameters if parameter not in only_counters]
+    return assemble(x.num_qubits, steps, parameters)
 
 
-def _angle(value: Any, name: str) -> Any:
-    if is_unbound(value):
-        return value
-    if not math.isfinite(value := float(value)):
-        raise ValueError(f"The angles of `{name}` must be finite, but one is {value}.")
-    return value
+def _parameters_in(steps: Iterable[Step]) -> set[Any]:
+    expressions = [value for step in steps for value in step.parameters if is_unbound(value)]
+    return {parameter for expression in expressions for parameter in expression.parameters}
 
 
-def _inverted(steps: Sequence[Step]) -> list[Step]:
-    return [step._replace(kind=step.kind.inverted()) for step in reversed(steps)]
+def _check_loops(circuit: Any) -> int:
+    """Refuses loops that expand too far. Returns how many instructions and passes they add."""
+    size = 0
+    for instruction in circuit.data:
+        if not instruction.is_control_flow():
+            continue
+        op = instruction.operation
+        passes = num_passes(_loop_indices(op)) if isinstance(op, qc.ForLoopOp) else 1
+        for block in op.blocks:
+            size += passes * (1 + len(block.data) + _check_loops(block))
+        check_expansion(size, 0)
+    return size
 
 
-def _controlled(steps: Iterable[Step], controls: Wires, state: Any) -> list[Step]:
-    values = [state >> bit & 1 for bit in range(len(controls))]
-    return [step._replace(kind=step.kind.controlled(controls, values)) for step in steps]
+def _loop_indices(loop: Any) -> Sequence[int]:
+    indices, counter, _ = loop.params
+    if not isinstance(indices, Sequence) or not isinstance(counter, qc.Parameter | None):
+        raise ValueError(
+            "The circuit holds a `for` over classical expressions, which qjax does not evaluate. "
+            "Loop over a Python range."
+        )
+    return indices
 
 
-def _matrix_step(matrix: Any, wires: Wires) -> Step:
+def _matrix_step(gate: Any, wires: Wires) -> Step:
+    if gate.is_parameterized():
+        raise ValueError(
+            f"`{gate.name}` is read as a matrix, but has unbound parameters. Assign them first."
+        )
+    matrix = gate.to_matrix()
+    if not is_unitary(matrix, slack=_SLACK):
+        raise ValueError(
+            f"The matrix of `{gate.name}` on qubits {list(wires)} is not unitary. Correct it, or "
+            "apply it with qjax.Operator, which takes any matrix."
+        )
     # In Qiskit's matrices the last qubit is the most significant.
     return Step(Kind(gates.Operator), wires[::-1], (matrix,))
+
+
+def _diagonal_step(gate: Any, wires: Wires) -> Step:
+    entries = np.asarray(gate.params, complex)
+    if not np.allclose(np.abs(entries), 1, rtol=0, atol=_SLACK):
+        raise ValueError(
+            f"`{gate.name}` on qubits {list(wires)} is not unitary: its entries must have "
+            "modulus 1. Correct them, or apply them with qjax.Operator."
+        )
+    return Step(Kind(gates.Diagonal), wires[::-1], (np.angle(entries),))
 
 
 class _Reader:
     """Walks a circuit and the definitions in it, and keeps track of what each wire has seen."""
 
     def __init__(self) -> None:
+        self.counters: set[Any] = set()
         self._used: set[int] = set()
         self._measured: set[int] = set()
 
     def circuit(self, circuit: Any, wires: Wires) -> Iterator[Step]:
         wire_of = dict(zip(circuit.qubits, wires))
         if is_unbound(circuit.global_phase) or circuit.global_phase != 0:
-            yield Step(_PHASE, (), (_angle(circuit.global_phase, "gphase"),))
+            yield phase_step(as_angle(circuit.global_phase, "gphase"))
         for instruction in circuit.data:
             on, name = tuple(wire_of[qubit] for qubit in instruction.qubits), instruction.name
-            if instruction.is_standard_gate() and name in _KINDS:
-                steps = [Step(_KINDS[name], on, tuple(_angle(p, name) for p in instruction.params))]
+            if instruction.is_standard_gate() and name in KINDS:
+                angles = tuple(as_angle(value, name) for value in instruction.params)
+                steps = [Step(KINDS[name], on, angles)]
             else:
                 steps = self._operation(instruction.operation, on)
             for step in steps:
-                touched = step.kind.controls + step.wires
-                if not self._measured.isdisjoint(touched):
-                    raise ValueError(
-                        f"`{name}` acts on qubit {min(self._measured.intersection(touched))} after "
-                        "`measure`, but qjax has no mid-circuit measurement. Measure at the end."
-                    )
-                self._used.update(touched)
+                check_unmeasured(name, [step], self._measured)
+                self._used.update(step.kind.controls + step.wires)
                 yield step
 
     def _alone(self, operation: Any, wires: Wires) -> list[Step]:
@@ -144,20 +164,22 @@ class _Reader:
             return self._modified(op.base_gate, [modifier], wires)
         if isinstance(op, library.Initialize):
             return self._initialize(op, wires)
-        if isinstance(op, library.UnitaryGate):
-            return [_matrix_step(op.to_matrix(), wires)]
+        if isinstance(op, library.UnitaryGate | library.HamiltonianGate):
+            return [_matrix_step(op, wires)]
         if isinstance(op, library.DiagonalGate):
-            return [Step(Kind(gates.Diagonal), wires[::-1], (np.angle(op.params),))]
+            return [_diagonal_step(op, wires)]
         if isinstance(op, library.PauliEvolutionGate):
-            return _evolution(op, wires)
+            return evolution_steps(op, wires)
         if isinstance(op, library.PermutationGate):
             return self.circuit(synth_permutation_basic(op.pattern), wires)
         if isinstance(op, quantum_info.Clifford):
             return self.circuit(op.to_circuit(), wires)
+        if _has_users_matrix(op):
+            return [_matrix_step(op, wires)]
         if getattr(op, "definition", None) is not None:
             return self.circuit(op.definition, wires)
         if isinstance(op, qc.Gate) and hasattr(op, "__array__"):
-            return [_matrix_step(op.to_matrix(), wires)]
+            return [_matrix_step(op, wires)]
         raise ValueError(
             f"`{op.name}` is unknown to qjax, and has neither a definition nor a matrix. "
             "Define it by other gates."
@@ -166,6 +188,8 @@ class _Reader:
     def _loop(self, op: Any, wires: Wires) -> Iterator[Step]:
         indices, counter, body = op.params
         is_read = counter is not None and counter in body.parameters
+        if is_read:
+            self.counters.add(counter)
         for index in indices:
             bound = body.assign_parameters({counter: index}) if is_read else body
             yield from self.circuit(bound, wires)
@@ -185,14 +209,26 @@ class _Reader:
         *inner, last = modifiers
         if isinstance(last, qc.ControlModifier):
             controls, targets = wires[: last.num_ctrl_qubits], wires[last.num_ctrl_qubits :]
-            return _controlled(self._modified(base, inner, targets), controls, last.ctrl_state)
-        power = -1 if isinstance(last, qc.InverseModifier) else last.power
-        if power == int(power):
-            steps = self._modified(base, inner, wires)
-            return (steps if power > 0 else _inverted(steps)) * abs(int(power))
-        check_matrix_width(f"A fractional power of `{base.name}`", len(wires), "Use a whole power.")
-        matrix = quantum_info.Operator(qc.AnnotatedOperation(base, list(modifiers))).data
-        return [_matrix_step(matrix, wires)]
+            state: Any = last.ctrl_state
+            values = [state >> bit & 1 for bit in range(len(controls))]
+            return controlled(self._modified(base, inner, targets), controls, values)
+        steps = self._modified(base, inner, wires)
+        if isinstance(last, qc.InverseModifier):
+            return inverted(steps)
+        if is_unbound(last.power):
+            raise ValueError(f"The power of `{base.name}` is unbound. Assign it a number first.")
+        return powered(steps, float(last.power), wires, base.name)
+
+
+def _has_users_matrix(op: Any) -> bool:
+    """Whether a class from outside Qiskit gives a matrix, which `Statevector` then prefers."""
+    return (
+        isinstance(op, qc.Gate)
+        and hasattr(op, "__array__")
+        and not op.base_class.__module__.startswith("qiskit.")
+        and not op.is_parameterized()
+        and op.num_qubits <= MAX_MATRIX_WIRES
+    )
 
 
 def _is_plainly_controlled(op: Any) -> bool:
@@ -204,33 +240,3 @@ def _is_plainly_controlled(op: Any) -> bool:
         and op.num_qubits == op.num_ctrl_qubits + base.num_qubits
         and not (base.name == "u" and len(op.params) == 4)
     )
-
-
-def _evolution(op: Any, wires: Wires) -> list[Step]:
-    """`exp(-i t H)` exactly, as in Qiskit's `Statevector`: its definition is a product formula."""
-    parts = op.operator if isinstance(op.operator, list) else [op.operator]
-    sparse = quantum_info.SparsePauliOp
-    hamiltonian = sparse.sum(
-        [
-            part if isinstance(part, sparse) else sparse.from_sparse_observable(part)
-            for part in parts
-        ]
-    )
-    time, paulis = _angle(op.time, op.name), hamiltonian.paulis
-    if len(paulis.commutes_with_all(paulis)) == len(paulis):
-        steps = []
-        for word, qubits, weight in hamiltonian.to_sparse_list():
-            angle = time * (weight if is_unbound(weight) else complex(weight).real)
-            on = tuple(wires[qubit] for qubit in qubits)
-            kind = Kind(gates.PauliRot, (word,)) if word else Kind(gates.GlobalPhase)
-            steps.append(Step(kind, on, (2 * angle if word else angle,)))
-        return steps
-    fix = "Call decompose() on the circuit to accept its product formula."
-    check_matrix_width("A PauliEvolutionGate of terms that do not commute", len(wires), fix)
-    energies, basis = np.linalg.eigh(hamiltonian.to_matrix())
-
-    def phases(time: Any, wires: Any) -> Gate:
-        return gates.Diagonal(-time * energies.astype(getattr(time, "dtype", float)), wires)
-
-    turn = Step(Kind(phases), wires[::-1], (time,))
-    return [_matrix_step(basis.conj().T, wires), turn, _matrix_step(basis, wires)]

@@ -1,0 +1,35 @@
+"""The text of a program, without what editors and comments add to it."""
+
+import re
+from pathlib import Path
+
+INCLUDE = re.compile(r"""\binclude\s*["']([^"'\n]*)["']\s*;""")
+
+_LINE_END = re.compile(r"\r\n?")
+_STRING_OR_COMMENT = re.compile(
+    r'(?P<string>"[^"\n]*")|//[^\n]*|/\*.*?(?:\*/|(?P<unclosed>\Z))', re.DOTALL
+)
+
+
+def read_file(path: Path) -> str:
+    # A byte that does not decode is harmless in a comment, and a syntax error anywhere else.
+    return path.read_text(encoding="utf-8", errors="replace")
+
+
+def code_of(text: str) -> str:
+    """`text` with plain line ends, and spaces for its comments so that positions stay the same."""
+    if "\0" in text:
+        raise ValueError(
+            "The program holds NUL characters, as a UTF-16 or binary file does. Save it as UTF-8."
+        )
+    text = _LINE_END.sub("\n", text.removeprefix("\ufeff"))
+    return _STRING_OR_COMMENT.sub(_blank_comment, text)
+
+
+def _blank_comment(match: re.Match[str]) -> str:
+    if match["string"]:
+        return match[0]
+    if match["unclosed"] is not None:
+        line = match.string.count("\n", 0, match.start()) + 1
+        raise ValueError(f"The comment that opens on line {line} never ends. Close it with `*/`.")
+    return "\n".join(" " * len(line) for line in match[0].split("\n"))

@@ -1,0 +1,93 @@
+"""OpenQASM 2, parsed by Qiskit, with checks around what Qiskit takes on trust."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from qiskit import QiskitError, QuantumCircuit, qasm2
+from qiskit import circuit as qc
+from qiskit.circuit import library
+
+from qjax._interop.qasm.text import INCLUDE, code_of, read_file
+from qjax._interop.qiskit import reader
+from qjax._interop.qiskit.limits import check_expansion, check_registers
+
+_REGISTER = re.compile(r"\b([qc])reg\s+\w+\s*\[\s*(\d+)")
+_DEFINITION = re.compile(r"\b(?:gate|opaque)\s+(\w+)")
+# Qiskit exports its delays as this opaque gate.
+_DELAY = re.compile(r"\bopaque\s+delay\b")
+
+
+def read(code: str, folder: Path | None) -> Any:
+    try:
+        circuit = _parse(_with_includes(code, folder, set()))
+        _expansion(circuit, {})
+        return reader.read(circuit)
+    except QiskitError as error:  # also from a definition, which is evaluated when it is opened
+        reason = error.message.removeprefix("<input>:")
+        raise ValueError(f"Invalid OpenQASM 2: {reason}") from None
+    except TypeError as error:  # Qiskit does not count the angles of every call
+        raise ValueError(f"Invalid OpenQASM 2: a gate's angles are wrong: {error}") from None
+    except ArithmeticError as error:
+        raise ValueError(f"Invalid OpenQASM 2: an angle has no value: {error}") from None
+
+
+def _with_includes(code: str, folder: Path | None, seen: set[Path]) -> str:
+    """`code`, with the code of each included file in place of its `include`.
+
+    Qiskit could open the files itself, but would refuse a byte-order mark in them.
+    """
+
+    def included_code(statement: re.Match[str]) -> str:
+        name = statement[1]
+        if name == "qelib1.inc":
+            return statement[0]
+        if folder is None or not (path := (folder / name).resolve()).is_file():
+            raise ValueError(
+                f"The included file {name!r} is not found. Put it beside the program, and read "
+                "that with load_qasm."
+            )
+        if path in seen:
+            raise ValueError(f"The file {name!r} is included twice, or by itself. Include it once.")
+        seen.add(path)
+        included = _with_includes(code_of(read_file(path)), folder, seen)
+        # On one line, it leaves the line numbers of the program as they are.
+        return included.replace("\n", " ")
+
+    return INCLUDE.sub(included_code, code)
+
+
+def _parse(code: str) -> QuantumCircuit:
+    sizes = _REGISTER.findall(code)
+    qubits = sum(int(size) for kind, size in sizes if kind == "q")
+    bits = sum(int(size) for kind, size in sizes if kind == "c")
+    check_registers(qubits, bits)
+    # Qiskit's additions to qelib1.inc would replace a program's own gates of the same names.
+    own = set(_DEFINITION.findall(_DELAY.sub("", code)))
+    idle = qasm2.CustomInstruction("u0", 1, 1, lambda *_: library.IGate(), builtin=True)
+    additions = {each.name: each for each in (*qasm2.LEGACY_CUSTOM_INSTRUCTIONS, idle)}
+    return qasm2.loads(
+        code,
+        include_path=[],
+        custom_instructions=[each for name, each in additions.items() if name not in own],
+        custom_classical=qasm2.LEGACY_CUSTOM_CLASSICAL,
+    )
+
+
+def _expansion(
+    circuit: QuantumCircuit, known: dict[str, tuple[int, int]], level: int = 0
+) -> tuple[int, int]:
+    """The number of gates that `circuit` expands to, and its nesting. Each name is opened once."""
+    gates = nesting = 0
+    check_expansion(gates, level)
+    for instruction in circuit.data:
+        size, depth = 0, -1
+        if not instruction.is_standard_gate():
+            op = instruction.operation
+            if op.name in known:
+                size, depth = known[op.name]
+            elif isinstance(op, qc.Gate) and op.definition is not None:
+                size, depth = known[op.name] = _expansion(op.definition, known, level + 1)
+        gates, nesting = gates + size + 1, max(nesting, depth + 1)
+        check_expansion(gates, nesting)
+    return gates, nesting

@@ -1,0 +1,55 @@
+"""A circuit in the standard gates of a version of OpenQASM, printed by Qiskit."""
+
+from typing import Any
+
+from qiskit import QuantumCircuit, qasm2, qasm3
+
+from qjax._circuit.circuit import Circuit
+from qjax._interop.qiskit.names import OLD_NAMES
+from qjax._interop.qiskit.writer import STANDARD_GATES, write
+
+_IN_BOTH = "id x y z h s sdg t tdg rx ry rz cx cy cz ch crz ccx"
+_STANDARD_LIBRARY = {
+    2: {*_IN_BOTH.split(), "u1", "u2", "u3", "cu1"},
+    3: {*_IN_BOTH.split(), "p", "cp", "sx", "crx", "cry", "swap", "cswap"},
+}
+
+
+def dumps(circuit: Circuit, version: int) -> str:
+    source = write(circuit)
+    flat = source.copy_empty_like()
+    flat.global_phase = 0
+    _write_flat(flat, source, flat.qubits, version)
+    if version == 2:
+        return qasm2.dumps(flat) + "\n"
+    # Qiskit's exporter drops the phase, and by default rounds angles to multiples of π.
+    phase = f"gphase({float(flat.global_phase)!r});\n" if flat.global_phase else ""
+    return qasm3.dumps(flat, disable_constants=True) + phase
+
+
+def _write_flat(flat: QuantumCircuit, circuit: QuantumCircuit, qubits: Any, version: int) -> None:
+    """Appends `circuit` in the gates that every reader of the version knows."""
+    flat.global_phase += circuit.global_phase
+    placed = dict(zip(circuit.qubits, qubits))
+    for instruction in circuit.data:
+        name = instruction.name
+        if version == 2:
+            name = OLD_NAMES.get(name, name)
+        on = [placed[qubit] for qubit in instruction.qubits]
+        if instruction.is_standard_gate() and name in _STANDARD_LIBRARY[version]:
+            flat.append(STANDARD_GATES[name](*instruction.params), on, copy=False)
+        elif instruction.is_standard_gate() and name == "u":
+            _write_euler_rotations(flat, instruction.params, on)
+        else:
+            _write_flat(flat, instruction.operation.definition, on, version)
+
+
+def _write_euler_rotations(flat: QuantumCircuit, angles: list[float], qubits: Any) -> None:
+    """Qiskit's U gate in version 3.
+
+    The specification and Qiskit give `U` and `u3` different phases, but agree on `p` and `ry`.
+    """
+    theta, phi, lam = angles
+    for name, angle in ("p", lam), ("ry", theta), ("p", phi):
+        if angle != 0:
+            flat.append(STANDARD_GATES[name](angle), qubits, copy=False)

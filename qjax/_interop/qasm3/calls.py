@@ -1,0 +1,94 @@
+"""One call of a gate: its angles, its broadcast over registers, and its modifiers."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from openqasm3 import ast
+
+from qjax._circuit.wires import Wires
+from qjax._interop.qasm3.expressions import integer, known, number, register
+from qjax._interop.qasm3.library import Definition
+from qjax._interop.qasm3.scope import InvalidProgram, Register, Scope
+from qjax._interop.qasm3.syntax import modifiers_of
+from qjax._interop.qiskit.modifiers import controlled, inverted, powered
+from qjax._interop.qiskit.parameters import as_angle
+from qjax._interop.steps import Step
+
+Call = ast.QuantumGate | ast.QuantumPhase
+
+
+class _Modifier(NamedTuple):
+    name: str
+    num_controls: int = 0
+    exponent: float = 1
+
+
+def gate_name(call: Call) -> str:
+    return "gphase" if isinstance(call, ast.QuantumPhase) else call.name.name
+
+
+def applications(call: Call, gate: Definition, scope: Scope) -> Iterator[list[Step]]:
+    """The steps of each gate that `call` applies. There are several if an operand is an array."""
+    name = gate_name(call)
+    arguments = [call.argument] if isinstance(call, ast.QuantumPhase) else call.arguments
+    if len(arguments) != gate.num_angles:
+        raise InvalidProgram(f"`{name}` takes {gate.num_angles} angles, but got {len(arguments)}.")
+    angles = [
+        as_angle(number(each, scope, f"An angle of `{name}`", wants_real=True), name)
+        for each in arguments
+    ]
+    modifiers = [_modifier(each, scope) for each in modifiers_of(call)]
+    num_controls = sum(modifier.num_controls for modifier in modifiers)
+    operands = [register(each, "qubit", scope, f"An operand of `{name}`") for each in call.qubits]
+    if len(operands) != num_controls + gate.num_qubits:
+        raise InvalidProgram(
+            f"`{name}` with {num_controls} added controls takes {num_controls + gate.num_qubits} "
+            f"qubits, but got {len(operands)}."
+        )
+    for wires in _broadcast(operands, name):
+        steps = gate.steps(angles, wires[num_controls:])
+        yield _modified(steps, modifiers, wires, name)
+
+
+def _modifier(node: ast.QuantumGateModifier, scope: Scope) -> _Modifier:
+    name = node.modifier.name
+    if name == "inv":
+        return _Modifier(name)
+    if name == "pow":
+        exponent = known(node.argument, scope, "The exponent of `pow`", wants_real=True)
+        return _Modifier(name, exponent=exponent)
+    if node.argument is None:
+        return _Modifier(name, num_controls=1)
+    count = integer(node.argument, scope, f"The number of controls of `{name}`", minimum=1)
+    return _Modifier(name, num_controls=count)
+
+
+def _broadcast(operands: Sequence[Register], name: str) -> Iterator[Wires]:
+    sizes = {len(operand.items) for operand in operands if operand.is_array}
+    if len(sizes) > 1:
+        raise InvalidProgram(
+            f"The registers of `{name}` must be of one size, but have {sorted(sizes)} qubits."
+        )
+    for index in range(max(sizes, default=1)):
+        wires = tuple(operand.items[index if operand.is_array else 0] for operand in operands)
+        if len(set(wires)) < len(wires):
+            raise InvalidProgram(f"`{name}` needs distinct qubits, but {wires} has a duplicate.")
+        yield wires
+
+
+def _modified(
+    steps: list[Step], modifiers: Sequence[_Modifier], wires: Wires, name: str
+) -> list[Step]:
+    """The last modifier applies first. Each `ctrl` takes the wires just before those in use."""
+    start = sum(modifier.num_controls for modifier in modifiers)
+    for modifier in reversed(modifiers):
+        if modifier.name == "inv":
+            steps = inverted(steps)
+        elif modifier.name == "pow":
+            steps = powered(steps, modifier.exponent, wires[start:], name)
+        else:
+            controls = wires[start - modifier.num_controls : start]
+            value = 1 if modifier.name == "ctrl" else 0
+            steps = controlled(steps, controls, [value] * len(controls))
+            start -= modifier.num_controls
+    return steps

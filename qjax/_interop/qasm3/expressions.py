@@ -1,0 +1,240 @@
+"""The values of expressions: numbers, qubits, bits and ranges.
+
+Each function takes `what`, the role of the expression in its statement, for its error messages.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import openqasm3
+from openqasm3 import ast
+
+from qjax._interop.qasm3.arithmetic import FUNCTION_NAMES, apply_function, apply_operator
+from qjax._interop.qasm3.scope import InvalidProgram, Register, Scope
+from qjax._interop.qiskit.limits import check_registers
+from qjax._interop.qiskit.parameters import is_unbound
+
+
+def evaluate(node: Any, scope: Scope, what: str, *, wants_real: bool = False) -> Any:
+    """With `wants_real`, a division of integers that leaves a remainder is an error."""
+
+    def operand(inner: Any) -> Any:
+        return number(inner, scope, what, wants_real=wants_real)
+
+    match node:
+        case ast.IntegerLiteral() | ast.FloatLiteral():
+            return node.value
+        case ast.BooleanLiteral() | ast.BitstringLiteral():
+            return node.value
+        case ast.Identifier():
+            return scope.find(node.name).value
+        case ast.IndexedIdentifier():
+            value = scope.find(node.name.name).value
+            for index in node.indices:
+                value = _select(value, index, scope)
+            return value
+        case ast.IndexExpression():
+            return _select(evaluate(node.collection, scope, what), node.index, scope)
+        case ast.Concatenation():
+            return _concatenated(evaluate(node.lhs, scope, what), evaluate(node.rhs, scope, what))
+        case ast.UnaryExpression() if node.op.name == "-":
+            return -operand(node.expression)
+        case ast.UnaryExpression() if node.op.name == "!":
+            return not known(node.expression, scope, what)
+        case ast.BinaryExpression() if node.op.name == "&&":
+            return bool(known(node.lhs, scope, what) and known(node.rhs, scope, what))
+        case ast.BinaryExpression() if node.op.name == "||":
+            return bool(known(node.lhs, scope, what) or known(node.rhs, scope, what))
+        case ast.BinaryExpression():
+            left, right = operand(node.lhs), operand(node.rhs)
+            return apply_operator(node.op.name, left, right, wants_real=wants_real)
+        case ast.Cast() if isinstance(node.type, ast.IntType | ast.UintType):
+            return as_type(int(known(node.argument, scope, what)), node.type, scope, what)
+        case ast.Cast():
+            return typed(node.argument, node.type, scope, what)
+        case ast.FunctionCall() if node.name.name in FUNCTION_NAMES:
+            return apply_function(node.name.name, [operand(each) for each in node.arguments])
+        case ast.FunctionCall():
+            subroutine = scope.find(node.name.name).value
+            if not callable(subroutine):
+                raise InvalidProgram(f"{node.name.name!r} is called, but is not a `def`.")
+            return subroutine(node.arguments, scope)
+    raise ValueError(f"{what} holds `{openqasm3.dumps(node)}`, which qjax does not evaluate.")
+
+
+def number(node: Any, scope: Scope, what: str, *, wants_real: bool = False) -> Any:
+    """A number, or an expression of the program's inputs."""
+    value = evaluate(node, scope, what, wants_real=wants_real)
+    if isinstance(value, int | float) or is_unbound(value):
+        return value
+    code = openqasm3.dumps(node)
+    if isinstance(value, Register) and value.kind == "bit":
+        raise ValueError(
+            f"{what} reads the bits `{code}`, but qjax has no mid-circuit measurement. Measure at "
+            "the end, and keep other values in an `int` or a `bool`."
+        )
+    raise InvalidProgram(f"{what} needs a number, but `{code}` does not hold one.")
+
+
+def known(node: Any, scope: Scope, what: str, *, wants_real: bool = False) -> int | float:
+    """A number that depends on no input."""
+    value = number(node, scope, what, wants_real=wants_real)
+    if is_unbound(value):
+        raise ValueError(f"{what} cannot depend on an `input`, but is {value}. Use a `const`.")
+    return value
+
+
+def integer(node: Any, scope: Scope, what: str, minimum: int | None = None) -> int:
+    value = known(node, scope, what)
+    if not isinstance(value, int):
+        raise InvalidProgram(f"{what} must be an integer, but is {value}. Put int() around it.")
+    if minimum is not None and value < minimum:
+        raise InvalidProgram(f"{what} must be at least {minimum}, but is {value}.")
+    return value
+
+
+def register(node: Any, kind: str, scope: Scope, what: str) -> Register:
+    value = evaluate(node, scope, what)
+    if not (isinstance(value, Register) and value.kind == kind):
+        raise InvalidProgram(f"{what} must be {kind}s, but is `{openqasm3.dumps(node)}`.")
+    return value
+
+
+def register_size(size: Any, scope: Scope) -> int:
+    """The number of items of a register, whose `size` is None if it is no array."""
+    return 1 if size is None else integer(size, scope, "The size of a register", minimum=0)
+
+
+def new_bits(type: ast.BitType, scope: Scope) -> Register:
+    size = register_size(type.size, scope)
+    check_registers(0, size)
+    return Register("bit", tuple(range(size)), is_array=type.size is not None)
+
+
+def is_real_type(type: Any) -> bool:
+    return isinstance(type, ast.FloatType | ast.AngleType)
+
+
+def typed(node: Any, type: Any, scope: Scope, what: str) -> Any:
+    """The value that a variable of `type` gets from the expression `node`."""
+    if isinstance(type, ast.BitType):
+        evaluate(node, scope, what)  # It may call a subroutine that applies gates.
+        return new_bits(type, scope)
+    if isinstance(type, ast.DurationType | ast.StretchType):
+        return None  # Time has no effect on a state.
+    return as_type(number(node, scope, what, wants_real=is_real_type(type)), type, scope, what)
+
+
+def as_type(value: Any, type: Any, scope: Scope, what: str) -> Any:
+    """The number `value` as a variable of `type` holds it."""
+    if is_unbound(value):
+        if is_real_type(type):
+            return value
+        raise ValueError(f"{what} depends on an `input`, so its type must be `float` or `angle`.")
+    match type:
+        case ast.FloatType():
+            return float(value)
+        case ast.BoolType():
+            return bool(value)
+        case ast.AngleType() if type.size is None:
+            return value % math.tau
+        case ast.AngleType():
+            parts = 2 ** _precision(type, scope)
+            return round(value / math.tau * parts) % parts * math.tau / parts
+        case ast.IntType() | ast.UintType():
+            count = 2 ** _precision(type, scope)
+            lowest = 0 if isinstance(type, ast.UintType) else -count // 2
+            if value != int(value) or not lowest <= value < lowest + count:
+                raise ValueError(
+                    f"{what} is {value}, which the type `{openqasm3.dumps(type)}` does not hold. "
+                    "Use a wider type."
+                )
+            return int(value)
+    raise ValueError(f"{what} has the type `{openqasm3.dumps(type)}`, which qjax does not read.")
+
+
+def _precision(type: Any, scope: Scope) -> int:
+    """The number of bits of a type. More than 512 change nothing that a double can tell."""
+    if type.size is None:
+        return 64
+    return min(integer(type.size, scope, "The size of a type", minimum=1), 512)
+
+
+def loop_values(loop: ast.ForInLoop, scope: Scope) -> Sequence[Any]:
+    """What the counter of a `for` runs over."""
+    node = loop.set_declaration
+    if isinstance(node, ast.DiscreteSet):
+        return [typed(each, loop.type, scope, "A value of `for`") for each in node.values]
+    if not isinstance(node, ast.RangeDefinition):
+        raise ValueError("qjax reads `for` over a range such as [0:3], or a set such as {0, 2}.")
+    if node.start is None or node.end is None:
+        raise InvalidProgram("The range of `for` must have a start and an end.")
+    start, end = (integer(each, scope, "An end of a range") for each in (node.start, node.end))
+    return _inclusive_range(start, end, _step(node, scope))
+
+
+def _step(node: ast.RangeDefinition, scope: Scope) -> int:
+    step = 1 if node.step is None else integer(node.step, scope, "The step of a range")
+    if step == 0:
+        raise InvalidProgram("The step of a range cannot be zero. Write start:step:end.")
+    return step
+
+
+def _inclusive_range(start: int, end: int, step: int) -> range:
+    return range(start, end + (1 if step > 0 else -1), step)
+
+
+def _select(array: Any, index: Any, scope: Scope) -> Register:
+    """The items of `array` at an integer, a range or a set."""
+    if not (isinstance(array, Register) and array.is_array):
+        raise ValueError("qjax indexes only arrays of qubits or of bits. Remove the index.")
+    size = len(array.items)
+
+    def position(node: Any) -> int:
+        """A negative index counts from the end."""
+        value = integer(node, scope, "An index")
+        if value < -size:
+            raise _out_of_range(value, array)
+        return value + size if value < 0 else value
+
+    is_array = True
+    if isinstance(index, ast.DiscreteSet):
+        positions = [position(each) for each in index.values]
+    elif len(index) != 1:
+        raise InvalidProgram("A register takes one index. For several items, write q[{0, 2}].")
+    elif isinstance(index[0], ast.RangeDefinition):
+        step = _step(index[0], scope)
+        first, last = (0, size - 1) if step > 0 else (size - 1, 0)
+        start = first if index[0].start is None else position(index[0].start)
+        end = last if index[0].end is None else position(index[0].end)
+        positions = _inclusive_range(start, end, step)
+    else:
+        positions, is_array = [position(index[0])], False
+
+    if not positions:
+        raise InvalidProgram(
+            "The index selects nothing. A range is start:step:end, so count down as in 2:-1:0."
+        )
+    for each in positions:
+        if each >= size:
+            raise _out_of_range(each, array)
+    return Register(array.kind, tuple(array.items[each] for each in positions), is_array)
+
+
+def _out_of_range(index: int, array: Register) -> InvalidProgram:
+    return InvalidProgram(
+        f"The index {index} is out of range for {len(array.items)} {array.kind}s. Indices start "
+        "at 0, and a range includes its end."
+    )
+
+
+def _concatenated(left: Any, right: Any) -> Register:
+    if not (isinstance(left, Register) and isinstance(right, Register) and left.kind == right.kind):
+        raise InvalidProgram("`++` joins qubits to qubits, or bits to bits.")
+    items = left.items + right.items
+    if left.kind == "bit":
+        check_registers(0, len(items))
+    elif len(set(items)) < len(items):
+        raise InvalidProgram("`++` would duplicate a qubit. Join registers that do not overlap.")
+    return Register(left.kind, items, is_array=True)

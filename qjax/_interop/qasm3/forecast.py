@@ -1,0 +1,58 @@
+"""How far statements will expand, found without running them.
+
+Running a program up to the limit on gates takes many seconds. Nested loops and definitions say
+their size in advance, so most programs that would pass the limit are refused at once.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from openqasm3 import ast
+
+from qjax._interop.qasm3.expressions import loop_values
+from qjax._interop.qasm3.scope import Scope, built_in_constants
+from qjax._interop.qiskit.limits import num_passes
+
+
+class Forecast:
+    """Counts statements and passes of loops. What depends on a variable counts as the least."""
+
+    def __init__(self) -> None:
+        self._constants = Scope(built_in_constants())
+        self._body_sizes: dict[str, int] = {}
+
+    def add_constant(self, name: str, value: Any) -> None:
+        self._constants.declare(name, value)
+
+    def add_definition(self, name: str, arguments: Iterable[str], body: list[Any]) -> None:
+        self._body_sizes[name] = self._block_size(body, self._constants, arguments)
+
+    def size(self, statement: Any) -> int:
+        """Of a statement at the top level of the program."""
+        return self._size(statement, self._constants)
+
+    def _size(self, statement: Any, scope: Scope) -> int:
+        match statement:
+            case ast.QuantumGate(name=callee):
+                return 1 + self._body_sizes.get(callee.name, 0)
+            case ast.ExpressionStatement(expression=ast.FunctionCall(name=callee)):
+                return 1 + self._body_sizes.get(callee.name, 0)
+            case ast.Box(body=block) | ast.CompoundStatement(statements=block):
+                return 1 + self._block_size(block, scope)
+            case ast.ForInLoop():
+                try:
+                    passes = num_passes(loop_values(statement, scope))
+                except ValueError:  # The range needs a variable. Any other fault is found later.
+                    passes = 0
+                counter = statement.identifier.name
+                return 1 + passes * (1 + self._block_size(statement.block, scope, [counter]))
+        return 1
+
+    def _block_size(self, block: list[Any], outer: Scope, variables: Iterable[str] = ()) -> int:
+        # A variable hides any constant of its name, and has no value yet.
+        declarations = ast.ClassicalDeclaration | ast.ConstantDeclaration
+        declared = [each.identifier.name for each in block if isinstance(each, declarations)]
+        scope = Scope(outer)
+        for name in {*variables, *declared}:
+            scope.declare(name, None)
+        return sum(self._size(statement, scope) for statement in block)

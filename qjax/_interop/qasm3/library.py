@@ -1,0 +1,77 @@
+"""The built-in gates and those of stdgates.inc, with the phases that the specification gives."""
+
+from collections.abc import Callable, Sequence
+from math import pi
+from typing import Any, NamedTuple
+
+from qjax._circuit.wires import Wires
+from qjax._interop.qiskit.modifiers import controlled
+from qjax._interop.qiskit.names import KINDS, phase_step
+from qjax._interop.steps import Step
+
+
+class Definition(NamedTuple):
+    """A gate that a program may call."""
+
+    num_angles: int
+    num_qubits: int
+    steps: Callable[[Sequence[Any], Wires], list[Step]]  # of a call's angles and wires
+
+
+def _as_in_qiskit(name: str, num_angles: int, num_qubits: int) -> Definition:
+    def steps(angles: Sequence[Any], wires: Wires) -> list[Step]:
+        return [Step(KINDS[name], wires, tuple(angles))]
+
+    return Definition(num_angles, num_qubits, steps)
+
+
+def _qiskit_u_with_phase(phase: Any, angles: Sequence[Any], wires: Wires) -> list[Step]:
+    return [phase_step(phase), Step(KINDS["u"], wires, tuple(angles))]
+
+
+def _u(angles: Sequence[Any], wires: Wires) -> list[Step]:
+    theta, _, _ = angles
+    return _qiskit_u_with_phase(theta / 2, angles, wires)
+
+
+def _u3(angles: Sequence[Any], wires: Wires) -> list[Step]:
+    _, phi, lam = angles
+    return _qiskit_u_with_phase(-(phi + lam) / 2, angles, wires)
+
+
+def _u2(angles: Sequence[Any], wires: Wires) -> list[Step]:
+    return _u3([pi / 2, *angles], wires)
+
+
+def _cu(angles: Sequence[Any], wires: Wires) -> list[Step]:
+    *euler_angles, gamma = angles
+    control, target = wires
+    return controlled(_qiskit_u_with_phase(gamma, euler_angles, (target,)), (control,), [1])
+
+
+BUILT_IN_GATES = {
+    "U": Definition(3, 1, _u),
+    "gphase": _as_in_qiskit("global_phase", 1, 0),
+}
+
+# These have Qiskit's names and matrices. The keys are the numbers of angles and of qubits.
+_SHARED = {
+    (0, 1): "id x y z h s sdg t tdg sx",
+    (1, 1): "p rx ry rz u1",
+    (0, 2): "cx cy cz ch swap",
+    (1, 2): "cp crx cry crz",
+    (0, 3): "ccx cswap",
+}
+STANDARD_GATES = {
+    name: _as_in_qiskit(name, *counts)
+    for counts, names in _SHARED.items()
+    for name in names.split()
+}
+STANDARD_GATES |= {
+    "CX": STANDARD_GATES["cx"],
+    "phase": STANDARD_GATES["p"],
+    "cphase": STANDARD_GATES["cp"],
+    "u2": Definition(2, 1, _u2),
+    "u3": Definition(3, 1, _u3),
+    "cu": Definition(4, 2, _cu),
+}

@@ -1,0 +1,354 @@
+"""Runs the statements of a program, and collects the gates that they apply."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from openqasm3 import ast
+from qiskit.circuit import Parameter
+
+from qjax._circuit.wires import Wires
+from qjax._interop.qasm3 import expressions
+from qjax._interop.qasm3.arithmetic import FUNCTION_NAMES
+from qjax._interop.qasm3.calls import Call, applications, gate_name
+from qjax._interop.qasm3.forecast import Forecast
+from qjax._interop.qasm3.library import BUILT_IN_GATES, STANDARD_GATES, Definition
+from qjax._interop.qasm3.scope import InvalidProgram, Register, Scope, built_in_constants
+from qjax._interop.qasm3.syntax import Source
+from qjax._interop.qiskit.assembly import assemble, check_unmeasured
+from qjax._interop.qiskit.limits import check_expansion, check_registers, num_passes
+from qjax._interop.steps import Step
+
+_PHYSICAL_QUBIT = re.compile(r"\$(\d+)")
+
+_REFUSED = {
+    ast.QuantumReset: "`reset`",
+    ast.WhileLoop: "`while`",
+    ast.SwitchStatement: "`switch`",
+    ast.BreakStatement: "`break`",
+    ast.ContinueStatement: "`continue`",
+    ast.EndStatement: "`end`",
+    ast.ExternDeclaration: "`extern`",
+    ast.CalibrationGrammarDeclaration: "a calibration (`defcalgrammar`)",
+    ast.CalibrationStatement: "a calibration (`cal`)",
+    ast.CalibrationDefinition: "a calibration (`defcal`)",
+    ast.Pragma: "a `pragma`, which may stand for noise or for a gate",
+}
+
+
+def read(code: str) -> Any:
+    """The circuit of `code`, which has no comments. With inputs, a function that returns it."""
+    source = Source(code)
+    tree = source.parse()
+    physical_qubits = [int(digits) for digits in _PHYSICAL_QUBIT.findall(code)]
+    program = _Program(num_physical_qubits=max(physical_qubits, default=-1) + 1)
+    try:
+        program.run(tree.statements)
+    except (ValueError, ArithmeticError) as error:
+        span = program.statement.span
+        message = source.at(span.start_line, span.start_column, str(error))
+        title = "Invalid OpenQASM 3" if isinstance(error, InvalidProgram) else "OpenQASM 3"
+        raise ValueError(f"{title}: {message}") from None
+    inputs = sorted(program.inputs, key=lambda parameter: parameter.name)
+    return assemble(program.num_qubits, program.steps, inputs)
+
+
+class _Return(Exception):
+    """Carries a `return` out of the blocks around it, to the call of its subroutine."""
+
+    def __init__(self, expression: Any, scope: Scope) -> None:
+        self.expression, self.scope = expression, scope
+
+
+class _Program:
+    """The state of a program while it runs."""
+
+    def __init__(self, num_physical_qubits: int) -> None:
+        check_registers(num_physical_qubits, 0)
+        self.num_qubits = num_physical_qubits
+        self.steps: list[Step] = []
+        self.inputs: list[Any] = []  # Qiskit's parameters
+        self.statement: Any = None  # the one that is running, for the place of an error
+
+        self._has_physical_qubits = num_physical_qubits > 0
+        self._num_bits = 0
+        self._measured: set[int] = set()
+        self._gates = dict(BUILT_IN_GATES)
+        # The body of a gate or a subroutine sees the first of these scopes, and not the second.
+        self._constants = Scope(built_in_constants())
+        self._globals = Scope(self._constants)
+        for wire in range(num_physical_qubits):
+            self._globals.declare(f"${wire}", Register("qubit", (wire,), is_array=False))
+
+        self._forecast = Forecast()
+        self._size = 0  # statements, passes of loops and gates so far
+        self._nesting = 0
+
+    def run(self, statements: Iterable[Any]) -> None:
+        for statement in statements:
+            self.statement = statement
+            check_expansion(self._size + self._forecast.size(statement), 0)
+            self._run_statement(statement, self._globals)
+
+    def _grow(self, size: int) -> None:
+        self._size += size
+        check_expansion(self._size, self._nesting)
+
+    def _run_block(self, statements: Iterable[Any], scope: Scope) -> None:
+        outer_statement = self.statement
+        self._nesting += 1
+        try:
+            for statement in statements:
+                self.statement = statement
+                self._run_statement(statement, scope)
+        finally:
+            self._nesting -= 1
+        self.statement = outer_statement
+
+    def _run_statement(self, node: Any, scope: Scope) -> None:
+        self._grow(1)
+        match node:
+            case ast.QuantumGate() | ast.QuantumPhase():
+                self._apply_gate(node, scope)
+            case ast.QuantumMeasurementStatement():
+                self._measure_into(node.target, node.measure, scope)
+            case ast.QuantumBarrier() | ast.DelayInstruction():
+                for operand in node.qubits:
+                    expressions.register(operand, "qubit", scope, "An operand")
+            case ast.Include():
+                self._include(node.filename)
+            case ast.QubitDeclaration():
+                self._declare_qubits(node)
+            case ast.ClassicalDeclaration():
+                self._declare_variable(node.identifier.name, node.type, node.init_expression, scope)
+            case ast.IODeclaration() if node.io_identifier is ast.IOKeyword.output:
+                self._declare_variable(node.identifier.name, node.type, None, scope)
+            case ast.IODeclaration():
+                self._declare_input(node)
+            case ast.ConstantDeclaration():
+                self._declare_constant(node, scope)
+            case ast.AliasStatement():
+                self._declare_alias(node, scope)
+            case ast.ClassicalAssignment():
+                _assign(node, scope)
+            case ast.QuantumGateDefinition():
+                self._define_gate(node)
+            case ast.SubroutineDefinition():
+                self._define_subroutine(node)
+            case ast.ExpressionStatement():
+                expressions.evaluate(node.expression, scope, "The statement")
+            case ast.ReturnStatement():
+                raise _Return(node.expression, scope)
+            case ast.ForInLoop():
+                self._loop(node, scope)
+            case ast.BranchingStatement():
+                holds = expressions.known(node.condition, scope, "The condition of `if`")
+                self._run_block(node.if_block if holds else node.else_block, Scope(scope))
+            case ast.Box(body=block) | ast.CompoundStatement(statements=block):
+                self._run_block(block, Scope(scope))
+            case _:
+                what = _REFUSED.get(type(node), "a kind of statement that qjax does not know")
+                raise ValueError(
+                    f"The program holds {what}, but qjax simulates only gates, with measurements "
+                    "at the end. Remove it."
+                )
+
+    def _loop(self, node: ast.ForInLoop, scope: Scope) -> None:
+        values = expressions.loop_values(node, scope)
+        self._grow(num_passes(values))
+        for value in values:
+            body_scope = Scope(scope)
+            counter = expressions.as_type(value, node.type, scope, "The counter of `for`")
+            body_scope.declare(node.identifier.name, counter, node.type)
+            self._run_block(node.block, body_scope)
+
+    # Gates and measurements
+
+    def _find_gate(self, name: str) -> Definition:
+        if name in self._gates:
+            return self._gates[name]
+        fix = 'Add `include "stdgates.inc";`' if name in STANDARD_GATES else "Define it with `gate`"
+        raise InvalidProgram(f"The gate {name!r} is not defined. {fix} before its use.")
+
+    def _apply_gate(self, call: Call, scope: Scope) -> None:
+        name = gate_name(call)
+        size_before = self._size
+        num_steps = 0
+        for steps in applications(call, self._find_gate(name), scope):
+            check_unmeasured(name, steps, self._measured)
+            self.steps += steps
+            num_steps += len(steps)
+        # The statements that ran are counted. A broadcast or a power gives more steps than those.
+        counted = 1 + self._size - size_before
+        self._grow(max(num_steps - counted, 0))
+
+    def _measure(self, node: Any, scope: Scope) -> Register:
+        """Marks the qubits as measured, and gives the bits of the outcome."""
+        if not isinstance(node, ast.QuantumMeasurement):
+            raise ValueError("qjax knows no measurement but `measure`. Use that one.")
+        qubits = expressions.register(node.qubit, "qubit", scope, "The operand of `measure`")
+        self._measured.update(qubits.items)
+        return qubits._replace(kind="bit")
+
+    def _measure_into(self, target: Any, measurement: Any, scope: Scope) -> None:
+        outcome = self._measure(measurement, scope)
+        if target is None:
+            return
+        bits = expressions.register(target, "bit", scope, "The target of `measure`")
+        if len(bits.items) != len(outcome.items):
+            raise InvalidProgram(
+                f"`measure` needs a bit for each of its {len(outcome.items)} qubits, but got "
+                f"{len(bits.items)}."
+            )
+
+    # Declarations
+
+    def _declare_qubits(self, node: ast.QubitDeclaration) -> None:
+        if self._has_physical_qubits:
+            raise ValueError(
+                "The program declares qubits and also uses physical ones such as $0, so their "
+                "wires are unknown. Use one kind."
+            )
+        start = self.num_qubits
+        self.num_qubits += expressions.register_size(node.size, self._globals)
+        check_registers(self.num_qubits, self._num_bits)
+        qubits = Register("qubit", tuple(range(start, self.num_qubits)), node.size is not None)
+        self._globals.declare(node.qubit.name, qubits)
+
+    def _declare_variable(self, name: str, type: Any, initial: Any, scope: Scope) -> None:
+        value = None
+        if isinstance(initial, ast.Expression):
+            value = expressions.typed(initial, type, scope, f"The value of {name!r}")
+        elif isinstance(type, ast.BitType):
+            value = expressions.new_bits(type, scope)
+        scope.declare(name, value, type)
+        if isinstance(value, Register) and scope is self._globals:
+            self._num_bits += len(value.items)
+            check_registers(self.num_qubits, self._num_bits)
+        if initial is not None and not isinstance(initial, ast.Expression):
+            self._measure_into(ast.Identifier(name), initial, scope)
+
+    def _declare_input(self, node: ast.IODeclaration) -> None:
+        name = node.identifier.name
+        if not expressions.is_real_type(node.type):
+            raise ValueError(f"The input {name!r} must be a `float` or an `angle`. Use a `const`.")
+        self.inputs.append(Parameter(name))
+        self._globals.declare(name, self.inputs[-1])
+
+    def _declare_constant(self, node: ast.ConstantDeclaration, scope: Scope) -> None:
+        name = node.identifier.name
+        value = expressions.typed(node.init_expression, node.type, scope, f"The value of {name!r}")
+        scope.declare(name, value)
+        if scope is self._globals:
+            self._constants.declare(name, value)
+            self._forecast.add_constant(name, value)
+
+    def _declare_alias(self, node: ast.AliasStatement, scope: Scope) -> None:
+        value = expressions.evaluate(node.value, scope, "The value of `let`")
+        if not isinstance(value, Register):
+            raise InvalidProgram("`let` names qubits or bits. For a number, use `const`.")
+        scope.declare(node.target.name, value)
+
+    # Definitions
+
+    def _include(self, filename: str) -> None:
+        if filename != "stdgates.inc":
+            raise ValueError(
+                f"Version 3 may include only 'stdgates.inc', but includes {filename!r}. Put that "
+                "file's definitions in the program."
+            )
+        for name, gate in STANDARD_GATES.items():
+            self._add_gate(name, gate)
+
+    def _add_gate(self, name: str, gate: Definition) -> None:
+        if name in self._gates:
+            raise InvalidProgram(f"The gate {name!r} is already defined. Define it once.")
+        self._gates[name] = gate
+
+    def _define_gate(self, node: ast.QuantumGateDefinition) -> None:
+        names = [argument.name for argument in node.arguments + node.qubits]
+
+        def steps(angles: Sequence[Any], wires: Wires) -> list[Step]:
+            qubits = [Register("qubit", (wire,), is_array=False) for wire in wires]
+            scope = Scope(self._constants)
+            for name, value in zip(names, [*angles, *qubits]):
+                scope.declare(name, value)
+            # The body's steps are collected apart, because the call's modifiers apply to them.
+            outer_steps, self.steps = self.steps, []
+            self._run_block(node.body, scope)
+            body_steps, self.steps = self.steps, outer_steps
+            return body_steps
+
+        self._forecast.add_definition(node.name.name, names, node.body)
+        self._add_gate(node.name.name, Definition(len(node.arguments), len(node.qubits), steps))
+
+    def _define_subroutine(self, node: ast.SubroutineDefinition) -> None:
+        name = node.name.name
+        if name in FUNCTION_NAMES:
+            raise InvalidProgram(f"`{name}` is a built-in function. Give the `def` another name.")
+
+        def call(arguments: Sequence[Any], caller: Scope) -> Any:
+            scope = _bind_arguments(node, arguments, caller, self._constants)
+            call_statement = self.statement
+            result = None
+            try:
+                self._run_block(node.body, scope)
+            except _Return as returned:
+                result = self._returned_value(returned, node)
+            self.statement = call_statement
+            return result
+
+        argument_names = [argument.name.name for argument in node.arguments]
+        self._forecast.add_definition(name, argument_names, node.body)
+        self._constants.declare(name, call)
+
+    def _returned_value(self, returned: _Return, subroutine: ast.SubroutineDefinition) -> Any:
+        if returned.expression is None:
+            return None
+        if not isinstance(returned.expression, ast.Expression):
+            return self._measure(returned.expression, returned.scope)
+        what = f"The result of `{subroutine.name.name}`"
+        if subroutine.return_type is None:
+            raise InvalidProgram(f"{what} has no type. Declare one after `->`.")
+        return expressions.typed(returned.expression, subroutine.return_type, returned.scope, what)
+
+
+def _bind_arguments(
+    subroutine: ast.SubroutineDefinition, arguments: Sequence[Any], caller: Scope, constants: Scope
+) -> Scope:
+    """The scope in which the body of `subroutine` runs."""
+    name = subroutine.name.name
+    if len(arguments) != len(subroutine.arguments):
+        raise InvalidProgram(
+            f"`{name}` takes {len(subroutine.arguments)} arguments, but got {len(arguments)}."
+        )
+    scope = Scope(constants)
+    for formal, actual in zip(subroutine.arguments, arguments):
+        what = f"The argument {formal.name.name!r} of `{name}`"
+        if isinstance(formal, ast.ClassicalArgument):
+            value = expressions.typed(actual, formal.type, caller, what)
+            scope.declare(formal.name.name, value, formal.type)
+            continue
+        qubits = expressions.register(actual, "qubit", caller, what)
+        size = expressions.register_size(formal.size, constants)
+        if len(qubits.items) != size:
+            raise InvalidProgram(f"{what} must be {size} qubits, but is {len(qubits.items)}.")
+        scope.declare(formal.name.name, qubits._replace(is_array=formal.size is not None))
+    return scope
+
+
+def _assign(node: ast.ClassicalAssignment, scope: Scope) -> None:
+    what = "The assigned value"
+    if isinstance(node.lvalue, ast.IndexedIdentifier):
+        # Only bits can be indexed, and they hold no value here.
+        expressions.register(node.lvalue, "bit", scope, "The target of an indexed assignment")
+        expressions.evaluate(node.rvalue, scope, what)
+        return
+    variable = scope.find(node.lvalue.name)
+    if variable.type is None:
+        raise InvalidProgram(f"{node.lvalue.name!r} cannot be assigned to. Declare a variable.")
+    value = node.rvalue
+    if node.op.name != "=":
+        symbol = node.op.name.removesuffix("=")
+        value = ast.BinaryExpression(ast.BinaryOperator[symbol], node.lvalue, node.rvalue)
+    variable.value = expressions.typed(value, variable.type, scope, what)

@@ -1,0 +1,15 @@
+OPENQASM 2.0;
+include "qelib1.inc";
+qreg q[2];
+h q[0];
+u3(0.3,-1.1,2.5) q[1];
+h q[0];
+h q[1];
+cx q[0],q[1];
+rz(0.7) q[1];
+cx q[0],q[1];
+h q[1];
+h q[0];
+rz(0.1) q[0];
+ry(0.2) q[0];
+rz(0.3) q[0];

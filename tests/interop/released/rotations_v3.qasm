@@ -1,0 +1,16 @@
+OPENQASM 3.0;
+include "stdgates.inc";
+qubit[2] q;
+h q[0];
+U(0.3, -1.1, 2.5) q[1];
+h q[0];
+h q[1];
+cx q[0], q[1];
+rz(0.7) q[1];
+cx q[0], q[1];
+h q[1];
+h q[0];
+rz(0.1) q[0];
+ry(0.2) q[0];
+rz(0.3) q[0];
+gphase(5.883185307179586);
