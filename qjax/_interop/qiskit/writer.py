@@ -23,6 +23,11 @@ STANDARD_GATES = {
 }
 _CLASSES = {gate.name: STANDARD_GATES[name] for name, gate in SHARED_GATES.items()}
 
+# A matrix or a table doubles in size with each control. Past these numbers of controls it is
+# cheaper to decompose it without them, and to control each gate of that.
+_MAX_MATRIX_CONTROLS = 2
+_MAX_TABLE_CONTROLS = 8
+
 
 def write(circuit: Circuit) -> QuantumCircuit:
     if not isinstance(circuit, Circuit):
@@ -68,6 +73,19 @@ def _append(circuit: QuantumCircuit, operation: Any, wires: Iterable[int], contr
     if controls:
         operation = operation.control(len(controls), ctrl_state=controls[::-1], annotated=False)
     circuit.append(operation, list(wires), copy=False)
+
+
+def _append_in_parts(circuit: QuantumCircuit, operation: Any, wires: Wires, controls: str) -> None:
+    """As `_append`, but puts the controls on each standard gate of the operation's definition."""
+    control_wires, targets = wires[: len(controls)], wires[len(controls) :]
+    definition = operation.definition
+    if definition.global_phase != 0:
+        _write_rotation(circuit, float(definition.global_phase), controls, control_wires)
+    placed = dict(zip(definition.qubits, targets))
+    for part in definition.data:
+        on = control_wires + tuple(placed[qubit] for qubit in part.qubits)
+        append = _append if part.is_standard_gate() else _append_in_parts
+        append(circuit, part.operation, on, controls)
 
 
 def _write_gate(circuit: QuantumCircuit, gate: Gate) -> None:
@@ -139,13 +157,19 @@ def _write_rotation(circuit: QuantumCircuit, angle: float, word: str, wires: Wir
 
 def _write_table(circuit: QuantumCircuit, action: ArrayAction, angles: Any, wires: Wires) -> None:
     """Phases, or a multiplexer's angles. Controls lengthen the address, and zeros fill the rest."""
-    table = np.zeros((1 << len(action.controls), len(angles)))
-    table[int("0" + action.controls, 2)] = -angles if action.inverse else angles
+    is_in_parts = len(action.controls) > _MAX_TABLE_CONTROLS
+    address = "" if is_in_parts else action.controls
+    table = np.zeros((1 << len(address), len(angles)))
+    table[int("0" + address, 2)] = -angles if action.inverse else angles
     if action.kind == "phases":
         operation = library.DiagonalGate(np.exp(1j * table.ravel()).tolist())
     else:
         operation = library.UCPauliRotGate(table.ravel().tolist(), action.bases[-1])
-    circuit.append(operation, wires[::-1])
+    if is_in_parts:
+        controls, targets = wires[: len(action.controls)], wires[len(action.controls) :]
+        _append_in_parts(circuit, operation, controls + targets[::-1], action.controls)
+    else:
+        circuit.append(operation, wires[::-1])
 
 
 def _write_matrix(circuit: QuantumCircuit, action: ArrayAction, matrix: Any, wires: Wires) -> None:
@@ -159,4 +183,5 @@ def _write_matrix(circuit: QuantumCircuit, action: ArrayAction, matrix: Any, wir
         matrix = left @ right
     controls, targets = wires[: len(action.controls)], wires[len(action.controls) :]
     operation = library.UnitaryGate(matrix.conj().T if action.inverse else matrix)
-    _append(circuit, operation, controls + targets[::-1], action.controls)
+    append = _append_in_parts if len(controls) > _MAX_MATRIX_CONTROLS else _append
+    append(circuit, operation, controls + targets[::-1], action.controls)
