@@ -9,9 +9,10 @@ from numpy import pi
 
 import qjax as qj
 from tests.interop import specification as spec
-from tests.interop.dense import matrix
+from tests.interop.dense import ignore_qiskits_own_warning, matrix
 from tests.oracle import close
 
+pytestmark = ignore_qiskits_own_warning
 pytest.importorskip("openqasm3")
 
 
@@ -190,6 +191,7 @@ def test_angles(text, angle):
         ("gate g a { g a; } g q;", "limit of 64 levels"),
         ("def f() { f(); } f();", "limit of 64 levels"),
         ("for int i in [0:9999] for int j in [0:9999] x q;", "limit of 1,000,000"),
+        ("for int i in [0:9999] for int j in [0:i] x q;", "3,12: .* limit of 1,000,000"),
         ("def f(int n) { for int i in [0:n] { } } f(2**62);", "limit of 1,000,000"),
         ("input float a; pow(10**9) @ U(a, 0, 0) q;", "limit of 1,000,000"),
     ],

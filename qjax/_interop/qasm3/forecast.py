@@ -11,7 +11,7 @@ from openqasm3 import ast
 
 from qjax._interop.qasm3.expressions import loop_values
 from qjax._interop.qasm3.scope import Scope, built_in_constants
-from qjax._interop.qiskit.limits import num_passes
+from qjax._interop.qiskit.limits import MAX_GATES, num_passes
 
 
 class Forecast:
@@ -25,7 +25,7 @@ class Forecast:
         self._constants.declare(name, value)
 
     def add_definition(self, name: str, arguments: Iterable[str], body: list[Any]) -> None:
-        self._body_sizes[name] = self._block_size(body, self._constants, arguments)
+        self._body_sizes[name] = self._block_size(body, self._constants, dict.fromkeys(arguments))
 
     def size(self, statement: Any) -> int:
         """Of a statement at the top level of the program."""
@@ -38,21 +38,34 @@ class Forecast:
             case ast.ExpressionStatement(expression=ast.FunctionCall(name=callee)):
                 return 1 + self._body_sizes.get(callee.name, 0)
             case ast.Box(body=block) | ast.CompoundStatement(statements=block):
-                return 1 + self._block_size(block, scope)
+                return 1 + self._block_size(block, scope, {})
             case ast.ForInLoop():
-                try:
-                    passes = num_passes(loop_values(statement, scope))
-                except ValueError:  # The range needs a variable. Any other fault is found later.
-                    passes = 0
-                counter = statement.identifier.name
-                return 1 + passes * (1 + self._block_size(statement.block, scope, [counter]))
+                return 1 + self._loop_size(statement, scope)
         return 1
 
-    def _block_size(self, block: list[Any], outer: Scope, variables: Iterable[str] = ()) -> int:
-        # A variable hides any constant of its name, and has no value yet.
+    def _loop_size(self, loop: ast.ForInLoop, scope: Scope) -> int:
+        try:
+            values = loop_values(loop, scope)
+        except (ValueError, ArithmeticError):
+            return 0  # The range needs a variable. Any other fault is found when the loop runs.
+        counter = loop.identifier.name
+        least = num_passes(values) * (1 + self._block_size(loop.block, scope, {counter: None}))
+        has_inner_loop = any(isinstance(each, ast.ForInLoop) for each in loop.block)
+        if least > MAX_GATES or not has_inner_loop:
+            return least
+        # The range of an inner loop may depend on the counter, so each pass is counted.
+        size = 0
+        for value in values:
+            size += 1 + self._block_size(loop.block, scope, {counter: value})
+            if size > MAX_GATES:
+                break
+        return size
+
+    def _block_size(self, block: list[Any], outer: Scope, variables: dict[str, Any]) -> int:
+        # A name that the block declares hides any constant of that name, and has no value yet.
         declarations = ast.ClassicalDeclaration | ast.ConstantDeclaration
         declared = [each.identifier.name for each in block if isinstance(each, declarations)]
         scope = Scope(outer)
-        for name in {*variables, *declared}:
-            scope.declare(name, None)
+        for name, value in (variables | dict.fromkeys(declared)).items():
+            scope.declare(name, value)
         return sum(self._size(statement, scope) for statement in block)
