@@ -6,6 +6,11 @@ import qjax as qj
 
 quantum_info = pytest.importorskip("qiskit.quantum_info")
 
+# Qiskit 2.0 warns about methods that it calls itself, whenever it controls a gate.
+ignore_qiskits_own_warning = pytest.mark.filterwarnings(
+    "ignore:The .*``qiskit:PendingDeprecationWarning"
+)
+
 
 def qiskit_matrix(circuit):
     """Of a `QuantumCircuit`, with qubit 0 most significant."""

@@ -7,10 +7,12 @@ from qjax._circuit.actions import Constant
 from qjax._circuit.gate import GATE_TABLE, Factor, GateType
 from tests import oracle
 from tests.interop import specification
-from tests.interop.dense import matrix, qiskit_matrix, without_phase
+from tests.interop.dense import ignore_qiskits_own_warning, matrix, qiskit_matrix, without_phase
 from tests.oracle import close
 
+pytestmark = ignore_qiskits_own_warning
 qiskit = pytest.importorskip("qiskit")
+qasm2 = pytest.importorskip("qiskit.qasm2")
 pytest.importorskip("openqasm3")
 
 
@@ -40,7 +42,7 @@ def test_qasm_needs_only_the_standard_gates(seed):
     specs = [spec for spec in specs if len(spec.wires) < 3 or spec.name != "Operator"]
     circuit, expected = oracle.build(specs, 4, angles), oracle_matrix(specs, 4, angles)
     close(specification.matrix_of_flat_program(qj.to_qasm(circuit, version=3), 4), expected, 1e-9)
-    read = qiskit_matrix(qiskit.qasm2.loads(qj.to_qasm(circuit)))
+    read = qiskit_matrix(qasm2.loads(qj.to_qasm(circuit)))
     close(without_phase(read, expected), expected, 1e-9)
 
 

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 import qjax as qj
-from tests.interop.dense import matrix, without_phase
+from tests.interop.dense import ignore_qiskits_own_warning, matrix, without_phase
 from tests.oracle import close
 
+pytestmark = ignore_qiskits_own_warning
 pytest.importorskip("openqasm3")
 
 V2 = 'OPENQASM 2.0;\ninclude "qelib1.inc";\n'

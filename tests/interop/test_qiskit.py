@@ -1,15 +1,18 @@
 import jax
 import numpy as np
 import pytest
+import scipy.linalg
 
 import qjax as qj
 from tests import oracle
-from tests.interop.dense import matrix, qiskit_matrix, without_phase
+from tests.interop.dense import ignore_qiskits_own_warning, matrix, qiskit_matrix, without_phase
 from tests.oracle import close
 
+pytestmark = ignore_qiskits_own_warning
 qiskit = pytest.importorskip("qiskit")
 qc = pytest.importorskip("qiskit.circuit")
 library = pytest.importorskip("qiskit.circuit.library")
+qasm2 = pytest.importorskip("qiskit.qasm2")
 info = pytest.importorskip("qiskit.quantum_info")
 random_circuit = pytest.importorskip("qiskit.circuit.random").random_circuit
 
@@ -87,7 +90,6 @@ OPERATIONS = {
     "commuting evolution": lambda: library.PauliEvolutionGate(
         info.SparsePauliOp(["XYI", "ZZZ", "III"], [0.5, 2, 0.3]), 0.7
     ),
-    "evolution": lambda: library.PauliEvolutionGate(info.SparsePauliOp(["XY", "IZ"]), 0.7),
 }
 
 
@@ -95,6 +97,16 @@ OPERATIONS = {
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_other_operations(name):
     assert_imports(holding(OPERATIONS[name]()))
+
+
+@pytest.mark.parametrize("words", [["XY", "IZ"], ["XX", "YY", "ZZ", "ZI"]])
+def test_an_evolution_of_terms_that_do_not_commute_is_exact(words):
+    hamiltonian = info.SparsePauliOp(words)
+    expected = scipy.linalg.expm(-0.7j * qiskit_matrix(hamiltonian))
+    circuit = qiskit.QuantumCircuit(2)
+    circuit.append(library.PauliEvolutionGate(hamiltonian, qc.Parameter("t")), [0, 1])
+    close(matrix(qj.from_qiskit(circuit)([0.7])), expected, 1e-9)
+    close(matrix(qj.from_qiskit(circuit.assign_parameters([0.7]))), expected, 1e-9)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -105,7 +117,7 @@ def test_random_circuits_come_back_equal(seed):
     circuit, expected = qj.from_qiskit(original), qiskit_matrix(original)
     close(matrix(circuit), expected, 1e-9)
     close(matrix(qj.from_qasm(qj.to_qasm(circuit, 3))), expected, 1e-9)
-    for text in qj.to_qasm(circuit), qiskit.qasm2.dumps(original):
+    for text in qj.to_qasm(circuit), qasm2.dumps(original):
         close(without_phase(matrix(qj.from_qasm(text)), expected), expected, 1e-9)
 
 
@@ -132,7 +144,7 @@ def parametrised():
     circuit.rzz((np.pi - a) * (np.pi - v[10]), 0, 2)
     circuit.rx(b.sin() ** 2 + a.exp().arctan() / (2 + a.abs()), 1)
     circuit.append(inner.to_gate().control(1, annotated=False), [2, 0])
-    circuit.append(library.PauliEvolutionGate(info.SparsePauliOp(["XY", "IZ"]), b), [2, 1])
+    circuit.append(library.PauliEvolutionGate(info.SparsePauliOp(["XY", "ZZ"]), b), [2, 1])
     return circuit
 
 

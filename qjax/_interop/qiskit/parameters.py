@@ -109,6 +109,6 @@ def _as_function(expression: Any, position: dict[Any, int]) -> Callable[[Array],
     formula = sympy.sympify(expression.sympify())
     if formula.has(sympy.I):
         raise ValueError(f"An angle must be real, but {expression} holds a complex number.")
-    modules = [{"conjugate": jnp.conjugate}, "jax"]  # SymPy 1.12 lacks this one for JAX.
+    modules = [{"conjugate": jnp.conjugate}, "jax"]  # Older SymPy lacks this one for JAX.
     function = sympy.lambdify(symbols, formula, modules, dummify=True)
     return lambda values: function(*(values[position[parameter]] for parameter in used))
