@@ -21,8 +21,9 @@ def _linearize(job: Job, arrays: list[Any], observables: Any, wanted: dict[int, 
     return jax.vjp(_of_wanted(job, arrays, observables), wanted)
 
 
-@jax.jit
-def _pull_back(pullback: Any, cotangents: Any) -> dict[int, Any]:
+@functools.partial(jax.jit, static_argnums=0)
+def _pull_back(job: Job, pullback: Any, cotangents: Any) -> dict[int, Any]:
+    """`job` is here only as the key that the compiled program is kept under."""
     return pullback(cotangents)[0]
 
 
@@ -35,7 +36,7 @@ class Trainable:
     """One tape, which keeps its forward pass for the backward passes that follow."""
 
     def __init__(self, tape: QuantumScript, dtype: Any) -> None:
-        self._job, self._arrays, self._observables, sources = pack(tape, dtype)
+        self._job, self._arrays, self._observables, _, sources = pack(tape, dtype)
         homes: dict[int, tuple[int, Any]] = {}
         for number, source in enumerate(sources):
             if isinstance(source, int):
@@ -80,11 +81,10 @@ class Trainable:
             )
             for each, value in zip([cotangents] if len(values) == 1 else cotangents, values)
         )
-        return self._by_parameter(_pull_back(pullback, typed))
+        return self._by_parameter(_pull_back(self._job, pullback, typed))
 
     def jacobian(self) -> list[tuple[Any, ...]]:
         """For each measurement and parameter, an array of the result's axes and then its axes."""
         arguments = self._arrays, self._observables
-        is_complex = any(map(np.iscomplexobj, run.eval_shape(self._job, *arguments)))
-        mode = jax.jacfwd if is_complex else jax.jacrev
+        mode = jax.jacfwd if self._job.has_complex_result else jax.jacrev
         return list(map(self._by_parameter, _jacobian(self._job, mode, *arguments, self._wanted)))

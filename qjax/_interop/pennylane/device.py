@@ -19,7 +19,7 @@ from pennylane.math import Interface
 from pennylane.measurements import ClassicalShadowMP, SampleMeasurement, ShadowExpvalMP
 from pennylane.tape import QuantumScript
 
-from qjax._interop.pennylane import job
+from qjax._interop.pennylane import job, readout
 from qjax._interop.pennylane.derivatives import Trainable
 
 NAME = "qjax.qubit"
@@ -39,11 +39,15 @@ def _prepare(tape: QuantumScript, wires: Any) -> Any:
 @qml.transform
 def _differentiable_readout(tape: QuantumScript) -> Any:
     """Leaves to the user's framework the readouts that the device cannot differentiate."""
-    data = [value for m in tape.measurements if m.obs is not None for value in m.obs.data]
-    if job.reads_directly(tape) and not any(map(_is_differentiated, data)):
+    if all(map(_has_device_gradient, tape.measurements)):
         return (tape,), null_postprocessing
-    tape, read = job.through_state(tape)
+    tape, read = readout.through_state(tape, _has_device_gradient)
     return (tape,), lambda results: read(results[0])
+
+
+def _has_device_gradient(measurement: Any) -> bool:
+    data = () if measurement.obs is None else measurement.obs.data
+    return job.is_direct(measurement) and not any(map(_is_differentiated, data))
 
 
 def _is_differentiated(value: Any) -> bool:
@@ -172,16 +176,24 @@ class QjaxQubit(Device):
 
     def _execute(self, tape: QuantumScript, expects_vjp: bool) -> Any:
         tape = job.prepared(tape, self.wires, NAME)
-        if not job.reads_directly(tape):
-            tape, read = job.through_state(tape, self._rng)
-            return read(self._execute(tape, False))
+        if job.reads_directly(tape):
+            return self._simulate(tape, expects_vjp)
+        if tape.shots:
+            tape, read = readout.through_samples(tape, self._rng)
+        else:
+            tape, read = readout.through_state(tape)
+        return read(self._simulate(tape, expects_vjp=False))
+
+    def _simulate(self, tape: QuantumScript, expects_vjp: bool) -> Any:
         if any(isinstance(value, jax.Array) for value in tape.get_parameters(trainable_only=False)):
-            return job.as_result(job.run(*job.pack(tape, self._c_dtype)[:3]))
+            return job.as_result(job.pack(tape, self._c_dtype).run())
         with self._on_host() as dtype:
             if expects_vjp and tape.trainable_params:
-                self._last_executed = Trainable(tape, dtype)
-                return self._last_executed.result()
-            return job.as_result([np.array(x)[()] for x in job.run(*job.pack(tape, dtype)[:3])])
+                # Another thread may replace the stored tape at any time, so it is not read back.
+                trainable = Trainable(tape, dtype)
+                self._last_executed = trainable
+                return trainable.result()
+            return job.as_result([np.array(x)[()] for x in job.pack(tape, dtype).run()])
 
     def _trainable(self, tape: QuantumScript, dtype: Any) -> Trainable:
         ready = job.prepared(tape, self.wires, NAME)

@@ -14,33 +14,37 @@ import numpy as np
 import pennylane as qml
 from jax import Array
 from pennylane.devices.preprocess import validate_device_wires
-from pennylane.devices.qubit import measure_final_state
 from pennylane.measurements import ExpectationMP, ProbabilityMP, StateMP, VarianceMP
 from pennylane.tape import QuantumScript
 
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.observables import Observable
 from qjax._circuit.wires import Wires
-from qjax._interop.pennylane.observables import read_observable
-from qjax._interop.pennylane.operations import decomposed, preparation, rank, read_step
-from qjax._interop.steps import Kind, in_layers
+from qjax._interop.pennylane.decomposition import decomposed
+from qjax._interop.pennylane.observables import is_bit_projector, read_observable
+from qjax._interop.pennylane.operations import Places, broadcast_flags, read_step
+from qjax._interop.pennylane.preparation import amplitudes_of, product_state, reflection
+from qjax._interop.pennylane.recording import unrecorded
+from qjax._interop.pennylane.sparse import SparseMatrix, StateProjector, mean_and_variance
+from qjax._interop.pennylane.values import Checks, plain
+from qjax._interop.pennylane.wire_order import with_default_order
+from qjax._interop.steps import Kind, Step, in_layers
 from qjax._run import expval, probs, state, variance
 from qjax._simulate import complex_dtype
 
-
-def _default_order(tape: QuantumScript) -> list[Any]:
-    """The order in which PennyLane reads out a tape on a device without wires."""
-    acted_on = qml.wires.Wires.all_wires([op.wires for op in tape.operations])
-    order = list(dict.fromkeys([*acted_on, *tape.wires]))
-    is_counted = all(set(labels) == set(range(len(labels))) for labels in (acted_on, order))
-    return list(range(len(order))) if is_counted else order
+_VERBS = {ExpectationMP: expval, VarianceMP: variance, ProbabilityMP: probs, StateMP: state}
+# A projector on a state of more wires is applied as a vector, and not as a matrix.
+_WIDEST_DENSE_PROJECTOR = 4
 
 
 def prepared(tape: QuantumScript, wires: Any, name: str) -> QuantumScript:
     """The tape decomposed, with the wires of every measurement spelled out."""
-    order = qml.wires.Wires(_default_order(tape) or [0] if wires is None else wires)
-    validated: Any = validate_device_wires(tape, order, name=name)
-    (tape,), _ = validated
+    if wires is None and any(m.obs is None and not m.wires for m in tape.measurements):
+        tape, order = with_default_order(tape)
+        wires = order or [0]
+    if wires is not None:
+        validated: Any = validate_device_wires(tape, qml.wires.Wires(wires), name=name)
+        (tape,), _ = validated
     operations = decomposed(tape.operations)
     if len(operations) == len(tape.operations) and all(
         new is old for new, old in zip(operations, tape.operations)
@@ -49,7 +53,7 @@ def prepared(tape: QuantumScript, wires: Any, name: str) -> QuantumScript:
     return tape.copy(operations=operations)
 
 
-def _labels(tape: QuantumScript) -> list[Any]:
+def simulated_labels(tape: QuantumScript) -> list[Any]:
     """The label of each simulated wire. A state that is read out fixes their order."""
     for measurement in tape.measurements:
         if type(measurement) is StateMP:
@@ -64,28 +68,21 @@ def _labels(tape: QuantumScript) -> list[Any]:
     return (sorted(tape.wires) if is_numbered else list(tape.wires)) or [0]
 
 
+def is_direct(measurement: Any) -> bool:
+    """Whether qjax itself has an exact measurement."""
+    kinds = (ProbabilityMP, StateMP) if measurement.obs is None else (ExpectationMP, VarianceMP)
+    return type(measurement) in kinds
+
+
 def reads_directly(tape: QuantumScript) -> bool:
-    """Whether qjax itself has all of the tape's measurements."""
-    return not tape.shots and all(
-        type(m) in ((ProbabilityMP, StateMP) if m.obs is None else (ExpectationMP, VarianceMP))
-        for m in tape.measurements
-    )
+    return not tape.shots and all(map(is_direct, tape.measurements))
 
 
-def through_state(
-    tape: QuantumScript, rng: np.random.Generator | None = None
-) -> tuple[QuantumScript, Callable[[Any], Any]]:
-    """A tape that gives the state, and PennyLane's own readout of the measurements from that."""
-    labels = _labels(tape)
-    places = {label: wire for wire, label in enumerate(labels)}
-    readout = QuantumScript([], [m.map_wires(places) for m in tape.measurements], tape.shots)
-
-    def read(amplitudes: Any) -> Any:
-        batch = qml.math.shape(amplitudes)[:-1]
-        tensor = qml.math.reshape(amplitudes, (*batch, *[2] * len(labels)))
-        return measure_final_state(readout, tensor, bool(batch), rng=rng)
-
-    return tape.copy(measurements=[StateMP(wires=qml.wires.Wires(labels))], shots=None), read
+def is_applied(observable: Any) -> bool:
+    """Whether a job applies an observable to the final state, instead of converting it."""
+    if isinstance(observable, qml.Projector):
+        return len(observable.wires) > _WIDEST_DENSE_PROJECTOR and not is_bit_projector(observable)
+    return isinstance(observable, qml.SparseHamiltonian)
 
 
 class _Call(NamedTuple):
@@ -104,33 +101,40 @@ class Job(NamedTuple):
     verbs: tuple[tuple[Callable[..., Array], Wires], ...]
     dtype: np.dtype
 
+    @property
+    def has_complex_result(self) -> bool:
+        return any(verb is state for verb, _ in self.verbs)
+
 
 class Packed(NamedTuple):
     """The arguments of `run`, and the indices among the tape's parameters that each array holds.
 
     An array that holds a layer's angles has them on its last axis. Any other has one index.
+    `validity` is the factor of `Checks`.
     """
 
     job: Job
     arrays: list[Any]
-    observables: list[Observable | None]
+    observables: list[Any]
+    validity: Array | None
     sources: list[int | tuple[int, ...]]
 
-
-_VERBS = {ExpectationMP: expval, VarianceMP: variance, ProbabilityMP: probs, StateMP: state}
+    def run(self) -> tuple[Array, ...]:
+        return _compiled_run(self.job, self.arrays, self.observables, self.validity)
 
 
 def pack(tape: QuantumScript, dtype: Any = None) -> Packed:
     """The job of a tape that is `prepared` and `reads_directly`."""
-    places = {label: wire for wire, label in enumerate(_labels(tape))}
-    values, steps = [], []
+    places = {label: wire for wire, label in enumerate(simulated_labels(tape))}
+    values, steps, checks = [], [], Checks()
     for op in tape.operations:
-        step = read_step(op, places)
-        steps.append(step._replace(parameters=range(len(values), len(values) + len(op.data))))
+        step = read_step(op, places, checks)
+        indices = range(len(values), len(values) + len(step.parameters))
+        steps.append(step._replace(parameters=indices))
         values += step.parameters
 
-    def is_broadcast(step: Any) -> tuple[bool, ...]:
-        return tuple(getattr(values[i], "ndim", 0) > rank(step.kind) for i in step.parameters)
+    def is_broadcast(step: Step) -> tuple[bool, ...]:
+        return broadcast_flags(step.kind, [values[index] for index in step.parameters])
 
     calls, arrays, sources = [], [], []
     for layer in in_layers(steps, is_broadcast):
@@ -141,11 +145,20 @@ def pack(tape: QuantumScript, dtype: Any = None) -> Packed:
             arrays.append(_joined([values[index] for index in column], kind.forms_layers))
 
     verbs, observables = [], []
-    for m in tape.measurements:
-        verbs.append((_VERBS[type(m)], tuple(places[label] for label in m.wires)))
-        observables.append(None if m.obs is None else read_observable(m.obs, places))
+    with unrecorded():
+        for m in tape.measurements:
+            verbs.append((_VERBS[type(m)], tuple(places[label] for label in m.wires)))
+            observables.append(None if m.obs is None else _read_measured(m.obs, places, checks))
     job = Job(len(places), tuple(calls), tuple(verbs), complex_dtype(values, dtype))
-    return Packed(job, arrays, observables, sources)
+    return Packed(job, arrays, observables, checks.factor(), sources)
+
+
+def _read_measured(observable: Any, places: Places, checks: Checks) -> Any:
+    if not is_applied(observable):
+        return read_observable(observable, places, checks)
+    if isinstance(observable, qml.SparseHamiltonian):
+        return SparseMatrix.of(observable)
+    return StateProjector(_joined([plain(observable.data[0])], is_layer=False))
 
 
 def _joined(values: list[Any], is_layer: bool) -> Any:
@@ -156,49 +169,58 @@ def _joined(values: list[Any], is_layer: bool) -> Any:
     return array.astype(complex if np.iscomplexobj(array) else float)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def run(job: Job, arrays: list[Any], observables: list[Any]) -> tuple[Array, ...]:
+def run(
+    job: Job, arrays: list[Any], observables: list[Any], validity: Array | None = None
+) -> tuple[Array, ...]:
     """The result of each measurement, with a leading axis if any parameter is broadcast."""
     axes = [0 if flag else None for call in job.calls for flag in call.is_broadcast]
     one_sample = functools.partial(_run_one, job, observables)
-    return jax.vmap(one_sample, (axes,))(arrays) if 0 in axes else one_sample(arrays)
+    results = jax.vmap(one_sample, (axes,))(arrays) if 0 in axes else one_sample(arrays)
+    return results if validity is None else tuple(validity * result for result in results)
+
+
+_compiled_run = jax.jit(run, static_argnums=0)
 
 
 def _run_one(job: Job, observables: list[Any], arrays: list[Any]) -> tuple[Array, ...]:
     gates, preparations, remaining = [], [], iter(arrays)
     for kind, layer, is_broadcast in job.calls:
         parameters = list(itertools.islice(remaining, len(is_broadcast)))
-        if kind.make is preparation:
-            preparations.append((layer[0], *parameters))
+        if kind.make is reflection:
+            preparations.append((layer[0], amplitudes_of(*parameters, *kind.options)))
         else:
             gates.append(kind.build(parameters, list(layer) if kind.forms_layers else layer[0]))
-    source: Any = Circuit(job.num_wires, gates)
-    options = {"initial": _product_state(preparations, job.num_wires), "dtype": job.dtype}
+    initial = product_state(preparations, job.num_wires)
+    return _measure(job, observables, Circuit(job.num_wires, gates), initial)
 
-    # Expectation values are measured together. Any other mixture shares one final state.
-    means = [each for (verb, _), each in zip(job.verbs, observables) if verb is expval]
-    if len(job.verbs) - len(means) + bool(means) > 1:
+
+def _measure(job: Job, observables: list[Any], source: Any, initial: Any) -> tuple[Array, ...]:
+    # The expectation values of qjax's observables are one readout, and so are their variances.
+    together: dict[Callable[..., Array], list[Observable]] = {}
+    alone = []
+    for (verb, _), observable in zip(job.verbs, observables):
+        if isinstance(observable, Observable):
+            together.setdefault(verb, []).append(observable)
+        else:
+            alone.append(observable)
+
+    options = {"initial": initial, "dtype": job.dtype}
+    if len(together) + len(alone) > 1 or any(each is not None for each in alone):
         source, options = state(source, **options), {"dtype": job.dtype}
-    values = iter(jnp.unstack(expval(source, means, **options)) if means else ())
+    values = {
+        verb: iter(jnp.unstack(verb(source, listed, **options)))
+        for verb, listed in together.items()
+    }
 
     def result(verb: Callable[..., Array], wires: Wires, observable: Any) -> Array:
-        if verb is expval:
-            return next(values)
-        arguments = {probs: [wires], variance: [observable]}.get(verb, [])
-        return verb(source, *arguments, **options)
+        if isinstance(observable, Observable):
+            return next(values[verb])
+        if observable is not None:
+            mean, spread = mean_and_variance(observable, wires, source)
+            return mean if verb is expval else spread
+        return probs(source, wires, **options) if verb is probs else state(source, **options)
 
     return tuple(result(*verb, each) for verb, each in zip(job.verbs, observables))
-
-
-def _product_state(parts: Sequence[tuple[Wires, Array]], num_wires: int) -> Array | None:
-    """The state in which each part's wires hold its amplitudes, and the other wires hold 0."""
-    if not parts:
-        return None
-    order = [wire for wires, _ in parts for wire in wires]
-    others = [wire for wire in range(num_wires) if wire not in order]
-    product = functools.reduce(jnp.kron, (amplitudes for _, amplitudes in parts))
-    padded = jnp.pad(product, (0, (1 << num_wires) - len(product)))
-    return padded.reshape((2,) * num_wires).transpose(np.argsort(others + order)).ravel()
 
 
 def as_result(values: Sequence[Any]) -> Any:

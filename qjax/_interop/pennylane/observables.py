@@ -4,15 +4,17 @@ import functools
 import operator
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pennylane as qml
 from pennylane.ops import Prod, SProd, Sum
 
 from qjax._circuit.observables import Hermitian, Observable, PauliSum, Projector
 from qjax._circuit.terms import MAX_DENSE_WIRES
-from qjax._interop.pennylane.operations import Places, plain, real_if_close
+from qjax._circuit.values import is_traced
+from qjax._interop.pennylane.matrices import matrix_of
+from qjax._interop.pennylane.operations import Places, describe
+from qjax._interop.pennylane.sparse import sparse_observable
+from qjax._interop.pennylane.values import Checks, array_module, is_real, known, plain
 
 _PAULIS = (qml.I, qml.X, qml.Y, qml.Z, qml.H)
 _MATRICES = (qml.Hermitian, qml.Projector, qml.SparseHamiltonian)
@@ -25,38 +27,60 @@ def is_observable(op: Any) -> bool:
     return isinstance(op, (Sum, SProd, *_PAULIS, *_MATRICES))
 
 
-def read_observable(op: Any, places: Places) -> Observable:
-    if isinstance(op, qml.SparseHamiltonian):
-        sentence = qml.pauli_decompose(op.data[0], wire_order=op.wires, pauli=True)
-        return _pauli_sum(sentence, places)
+def is_bit_projector(op: Any) -> bool:
+    return isinstance(op, qml.Projector) and np.shape(plain(op.data[0])) == (len(op.wires),)
+
+
+def read_observable(op: Any, places: Places, checks: Checks) -> Observable:
     if op.pauli_rep is not None:
-        return _pauli_sum(op.pauli_rep, places)
+        return _pauli_sum(op.pauli_rep, places, checks)
     if isinstance(op, SProd):
-        return read_observable(op.base, places) * real_if_close(plain(op.scalar))
+        message = (
+            f"The observable is not Hermitian: {describe(op.base)} has a complex coefficient. "
+            "Measure its real and imaginary parts separately."
+        )
+        scalar = checks.real_part(plain(op.scalar), message)
+        return read_observable(op.base, places, checks) * scalar
     if isinstance(op, Sum | Prod):
-        operands = (read_observable(operand, places) for operand in op.operands)
-        return functools.reduce(operator.add if isinstance(op, Sum) else operator.matmul, operands)
-    wires = [places[label] for label in op.wires]
-    if isinstance(op, qml.Projector) and np.shape(plain(op.data[0])) == (len(wires),):
+        operands = [read_observable(operand, places, checks) for operand in op.operands]
+        if isinstance(op, Prod):
+            return functools.reduce(operator.matmul, operands)
+        return Observable(tuple(terms for operand in operands for terms in operand.terms))
+    wires = tuple(places[label] for label in op.wires)
+    if isinstance(op, qml.SparseHamiltonian):
+        return sparse_observable(op, wires)
+    if is_bit_projector(op):
         return Projector(plain(op.data[0]), wires)
     if not op.has_matrix or len(wires) > MAX_DENSE_WIRES:
         raise ValueError(
             f"{op.name} cannot be measured: it must be made of Pauli words, or have a matrix on "
             f"at most {MAX_DENSE_WIRES} wires."
         )
-    return Hermitian(plain(op.matrix()), wires)
+    matrix = plain(matrix_of(op))
+    _check_hermitian(op, known(matrix), checks)
+    return Hermitian(matrix, wires)
 
 
-def _pauli_sum(sentence: Any, places: Places) -> Observable:
+def _check_hermitian(op: Any, matrix: Any, checks: Checks) -> None:
+    error = abs(matrix - matrix.conj().mT).max()
+    checks.require(
+        error <= 1e-5 * abs(matrix).max(),
+        f"The observable is not Hermitian: the matrix of {describe(op)} differs from its conjugate "
+        "transpose. Measure (matrix + matrix.conj().T) / 2 for its Hermitian part.",
+    )
+
+
+def _pauli_sum(sentence: Any, places: Places, checks: Checks) -> Observable:
     values = [plain(value) for value in sentence.values()]
-    xp = jnp if any(isinstance(value, jax.Array) for value in values) else np
-    coefficients = real_if_close(xp.array(values))
+    coefficients = array_module(*values).array(values)
     if np.iscomplexobj(coefficients):
-        word = list(sentence)[np.abs(coefficients.imag).argmax()]
-        raise ValueError(
-            f"The observable is not Hermitian: its term {word} has the complex coefficient "
-            f"{sentence[word]}."
+        numbers = known(coefficients)
+        worst = 0 if is_traced(numbers) else np.abs(numbers.imag).argmax()
+        checks.require(
+            is_real(numbers),
+            f"The observable is not Hermitian: its term {list(sentence)[worst]} has a complex "
+            "coefficient. Measure its real and imaginary parts separately.",
         )
     words = ["".join(word.values()) for word in sentence]
     wires = [tuple(places[label] for label in word) for word in sentence]
-    return PauliSum.from_words(coefficients, words, wires)
+    return PauliSum.from_words(coefficients.real, words, wires)

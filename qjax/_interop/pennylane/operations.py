@@ -1,37 +1,58 @@
-"""PennyLane's operations: decomposed to those that qjax has, and then read as steps."""
+"""The PennyLane operations that qjax has a gate for, read as steps."""
 
 # PennyLane makes its names at run time, and the types inferred for them are wrong.
 # pyright: reportAttributeAccessIssue=false, reportArgumentType=false
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
-import jax
-import jax.numpy as jnp
+import jax.scipy.linalg
 import numpy as np
 import pennylane as qml
-import scipy.sparse
-from pennylane.operation import Operator
-from pennylane.ops import Adjoint, Controlled
+from pennylane.operation import Operation
+from pennylane.ops import Adjoint
 
-from qjax._circuit import gates
+from qjax._circuit import gates, register_gates
 from qjax._circuit.gate import Gate
-from qjax._circuit.values import is_traced, is_unitary
+from qjax._circuit.values import is_hermitian, is_traced, is_unitary
+from qjax._circuit.wires import as_wires
+from qjax._interop.pennylane.preparation import mottonen, reflection
+from qjax._interop.pennylane.values import Checks, array_module, known, plain
 from qjax._interop.steps import Kind, Step
 
 Places = Mapping[Hashable, int]  # the wire of each label
 
 
-class UnsupportedError(qml.exceptions.DeviceError, ValueError):
-    """A `ValueError`, as elsewhere in qjax, and what PennyLane expects of a device."""
+class _Part(Operation):
+    """An operation of qjax's own. `origin` names the user's operator, for errors."""
+
+    def __init__(self, *data: Any, wires: Any, origin: str, id: str | None = None) -> None:
+        super().__init__(*data, wires=wires, id=id)
+        self.hyperparameters["origin"] = origin
 
 
-class _Phases(qml.operation.Operation):
-    """`DiagonalQubitUnitary` by its angles, so that its parameter is that of `Diagonal`."""
+class GateMatrix(_Part):
+    """The matrix of a gate, which has to be unitary."""
 
-    @property
-    def ndim_params(self) -> tuple[int]:
-        return (1,)
+    ndim_params = (2,)  # pyright: ignore
+
+
+class AnyMatrix(_Part):
+    """The matrix of an operator that need not be unitary, such as a sum."""
+
+    ndim_params = (2,)  # pyright: ignore
+
+
+class Exponential(_Part):
+    """`exp(coefficient * matrix)`, left to JAX because PennyLane's is wrong under autograd."""
+
+    ndim_params = (0, 2)  # pyright: ignore
+
+
+class Mottonen(_Part):
+    """The unitary that PennyLane's decompositions of a state preparation multiply to."""
+
+    ndim_params = (1,)  # pyright: ignore
 
 
 def _matrix_gate(matrix: Any, was_unitary: bool, wires: Any) -> Gate:
@@ -39,14 +60,19 @@ def _matrix_gate(matrix: Any, was_unitary: bool, wires: Any) -> Gate:
     return gates.Operator(matrix, wires, unitary=(was_unitary and is_traced(matrix)) or None)
 
 
-def preparation(state: Any, wires: Any) -> Gate:
-    """A reflection that takes |0…0⟩ to `state`. Its gradient is finite at zero amplitudes."""
-    xp: Any = jnp if isinstance(state, jax.Array) else np
-    # Any phase is right, and this one keeps the mirror's normal away from zero.
-    phase = xp.exp(1j * xp.angle(jax.lax.stop_gradient(state[0]) if xp is jnp else state[0]))
-    normal = state + phase * (np.arange(len(state)) == 0)
-    reflection = xp.outer(normal, normal.conj()) / normal[0].conj()
-    return gates.Operator(reflection - phase * np.eye(len(state), dtype=bool), wires)
+def _exponential_gate(coefficient: Any, matrix: Any, was_unitary: bool, wires: Any) -> Gate:
+    # JAX's default of 16 squarings gives NaN for long times.
+    exponential = jax.scipy.linalg.expm(coefficient * (matrix + 0j), max_squarings=48)
+    return _matrix_gate(exponential, was_unitary, wires)
+
+
+def _diagonal_gate(entries: Any, wires: Any) -> Gate:
+    return gates.Diagonal(array_module(entries).angle(entries), wires)
+
+
+def _multiplexer_gate(angles: Any, axis: str, wires: Any) -> Gate:
+    *select, target = as_wires(wires, "SelectPauliRot")
+    return getattr(register_gates, f"MuxR{axis}")(angles, select, target)
 
 
 _NAMESAKES = """
@@ -55,135 +81,100 @@ _NAMESAKES = """
     PauliRot GlobalPhase
 """
 # Each takes the operator's `data` as its parameters, so gradients map back one to one.
-_GATES: dict[type, Any] = {
+GATES: dict[type, Any] = {
     **{getattr(qml, name): getattr(gates, name) for name in _NAMESAKES.split()},
     qml.U1: gates.PhaseShift,
     qml.QubitUnitary: _matrix_gate,
-    _Phases: gates.Diagonal,
+    qml.DiagonalQubitUnitary: _diagonal_gate,
+    qml.SelectPauliRot: _multiplexer_gate,
+    GateMatrix: _matrix_gate,
+    AnyMatrix: _matrix_gate,
+    Exponential: _exponential_gate,
+    Mottonen: mottonen,
 }
-_RANKS = {_matrix_gate: 2, gates.Diagonal: 1, preparation: 1}
-
-_REFUSED = {
-    qml.ops.MidMeasure: "a mid-circuit measurement",
-    qml.ops.PauliMeasure: "a mid-circuit measurement",
-    qml.ops.Conditional: "conditioned on a mid-circuit measurement",
-    qml.Projector: "a postselection",
-    qml.operation.Channel: "a noise channel",
+# The number of axes of each parameter, for the gates that take more than angles.
+_RANKS = {
+    _matrix_gate: (2,),
+    _exponential_gate: (0, 2),
+    _diagonal_gate: (1,),
+    _multiplexer_gate: (1,),
+    mottonen: (1,),
+    reflection: (1,),
 }
 
 
-def rank(kind: Kind) -> int:
-    """The number of axes that a parameter has, unless it is broadcast."""
-    return _RANKS.get(kind.make, 0)
+def broadcast_flags(kind: Kind, parameters: Any) -> tuple[bool, ...]:
+    """Whether each parameter has a batch axis."""
+    ranks = _RANKS.get(kind.make, (0, 0, 0))
+    return tuple(getattr(value, "ndim", 0) > rank for value, rank in zip(parameters, ranks))
 
 
-def plain(value: Any) -> Any:
-    """A Python number, a NumPy array or a JAX array, from any framework's tensor."""
-    if isinstance(value, int | float | complex | np.generic | jax.Array):
-        return value
-    return np.asarray(value if isinstance(value, np.ndarray) else qml.math.to_numpy(value))
+def name_of(op: Any) -> str:
+    return op.hyperparameters["origin"] if isinstance(op, _Part) else op.name
 
 
-def real_if_close(value: Any) -> Any:
-    """PennyLane leaves real numbers in complex types. A traced one has to be taken on trust."""
-    if np.iscomplexobj(value) and (is_traced(value) or np.allclose(value.imag, 0, atol=1e-7)):
-        return value.real
-    return value
+def describe(op: Any) -> str:
+    """How an error names an operator."""
+    return f"{name_of(op)} on wires {op.wires.tolist()}"
 
 
-def decomposed(
-    operations: Iterable[Any], widest_preparation: int | None = None, fixed_bits: bool = False
-) -> list[Operator]:
-    """`operations` as operators that `read_step` takes.
-
-    A `StatePrep` on unused wires stays whole, up to `widest_preparation` wires. Unless
-    `fixed_bits`, a `BasisState` becomes rotations, so that other bits need no new compilation.
-    """
-    result, used = [], set()
-    with qml.QueuingManager.stop_recording():
-        for op in operations:
-            if not isinstance(op, Operator):
-                raise TypeError(f"A circuit must hold PennyLane operators, but holds {op!r}.")
-            stays = isinstance(op, qml.StatePrep) and used.isdisjoint(op.wires)
-            if stays and len(op.wires) <= (widest_preparation or len(op.wires)):
-                result.append(_dense(op))
-            else:
-                result += _parts(op, fixed_bits)
-            used.update(op.wires)
-    return result
-
-
-def _dense(op: Any) -> Any:
-    if not (op.data and scipy.sparse.issparse(op.data[0])):
-        return op
-    if isinstance(op, qml.StatePrep):
-        return qml.StatePrep(op.data[0].toarray().ravel(), op.wires)
-    return qml.QubitUnitary(op.data[0].toarray(), op.wires)
-
-
-def _parts(op: Any, fixed_bits: bool) -> Iterator[Operator]:
-    if type(op) in _GATES:
-        yield _dense(op)
-    elif isinstance(op, Adjoint | Controlled):
-        # qjax inverts and controls any gate, so PennyLane's long circuits for that are not needed.
-        parts = list(_parts(op.base, fixed_bits))
-        if len(parts) == 1 and parts[0] is op.base:
-            yield op
-        elif isinstance(op, Adjoint):
-            yield from map(Adjoint, reversed(parts))
-        else:
-            yield from (Controlled(part, op.control_wires, op.control_values) for part in parts)
-    else:
-        for part in _decomposition(op, fixed_bits):
-            yield from _parts(part, fixed_bits)
-
-
-def _decomposition(op: Any, fixed_bits: bool) -> Iterable[Operator]:
-    for refused, reason in _REFUSED.items():
-        if isinstance(op, refused):
-            raise UnsupportedError(
-                f"{op.name} on wires {op.wires.tolist()} is {reason}, which is not supported: qjax "
-                "simulates only gates, with measurements at the end. Remove it."
-            )
-    if isinstance(op, qml.DiagonalQubitUnitary):
-        return [_Phases(qml.math.angle(op.data[0]), op.wires)]
-    if isinstance(op, qml.BasisState) and (is_traced(op.data[0]) or not fixed_bits):
-        angles = np.pi * plain(op.data[0])
-        return [*map(qml.RX, angles, op.wires), qml.GlobalPhase(-angles.sum() / 2)]
-    if isinstance(op, qml.StatePrep):
-        op = _dense(op)
-    # These decompose rightly only at the value that they hold, which a tracer does not show.
-    is_real_exponential = type(op) is qml.ops.Exp and "complex" not in _dtype_name(op.coeff)
-    if op.has_decomposition and not (is_real_exponential or isinstance(op, qml.SpecialUnitary)):
-        return op.decomposition()
-    if op.has_matrix:
-        return [qml.QubitUnitary(op.matrix(), op.wires)]
-    raise UnsupportedError(
-        f"{op.name} is not supported: it is unknown to qjax, and has neither a decomposition nor "
-        "a matrix. Give it one of them."
-    )
-
-
-def _dtype_name(value: Any) -> str:
-    return str(getattr(value, "dtype", type(value)))
-
-
-def read_step(op: Any, places: Places) -> Step:
+def read_step(op: Any, places: Places, checks: Checks) -> Step:
     """The step of an operator that `decomposed` gave."""
-    make = preparation if isinstance(op, qml.StatePrep) else _GATES.get(type(op))
+    make = GATES.get(type(op))
+    if make is None and isinstance(op, qml.StatePrep):
+        make = reflection
     if make is None:
-        kind, wires, parameters = read_step(op.base, places)
+        kind, wires, parameters = read_step(op.base, places, checks)
         if isinstance(op, Adjoint):
             return Step(kind.inverted(), wires, parameters)
         controls = (places[label] for label in op.control_wires)
         return Step(kind.controlled(controls, op.control_values), wires, parameters)
 
-    parameters, options = tuple(map(plain, op.data)), ()
-    if make is gates.PauliRot:
-        options = (op.hyperparameters["pauli_word"],)
-    elif make is _matrix_gate:
-        options = (not is_traced(parameters[0]) and is_unitary(parameters[0]),)
-    if make not in _RANKS:
-        parameters = tuple(map(real_if_close, parameters))
+    parameters = tuple(map(plain, op.data))
+    if make in _RANKS and make is not _multiplexer_gate:
+        _check_array(op, parameters[0], checks)
+    elif any(map(np.iscomplexobj, parameters)):
+        message = f"An angle of {describe(op)} must be real, but is complex. Pass its real part."
+        parameters = tuple(checks.real_part(angle, message) for angle in parameters)
     wires = () if make is gates.GlobalPhase else tuple(places[label] for label in op.wires)
-    return Step(Kind(make, options), wires, parameters)
+    return Step(Kind(make, _options(op, make, parameters)), wires, parameters)
+
+
+def _check_array(op: Any, array: Any, checks: Checks) -> None:
+    if isinstance(op, qml.QubitUnitary | GateMatrix):
+        checks.require_unitary(
+            array,
+            f"The matrix of {describe(op)} must be unitary, but is not. Correct it, or apply it "
+            "with qjax.Operator, which takes any matrix.",
+        )
+    elif isinstance(op, qml.DiagonalQubitUnitary):
+        checks.require_near(
+            abs(known(array)),
+            1,
+            f"{describe(op)} must be unitary, but has an entry whose modulus is not 1. Divide each "
+            "entry by its modulus, or apply the matrix with qjax.Operator.",
+        )
+    elif isinstance(op, Mottonen):
+        checks.require_near(
+            (abs(known(array)) ** 2).sum(axis=-1) ** 0.5,
+            1,
+            f"The state of {describe(op)} must have norm 1, but has not. Normalise it.",
+        )
+
+
+def _options(op: Any, make: Any, parameters: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The static arguments of `make`. None is a number, which would compile each value anew."""
+    if make is gates.PauliRot:
+        return (op.hyperparameters["pauli_word"],)
+    if make is _multiplexer_gate:
+        return (op.hyperparameters["rot_axis"],)
+    if make is reflection:
+        settings = op.hyperparameters
+        return (bool(settings["normalize"]) or settings["pad_with"] is not None,)
+    if make is _matrix_gate:
+        return (not is_traced(parameters[0]) and is_unitary(parameters[0]),)
+    if make is _exponential_gate:
+        coefficient, matrix = parameters
+        is_known = not is_traced(coefficient) and not is_traced(matrix) and matrix.ndim == 2
+        return (is_known and not np.real(coefficient).any() and is_hermitian(matrix),)
+    return ()

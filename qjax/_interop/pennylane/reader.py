@@ -14,10 +14,15 @@ from pennylane.measurements import MeasurementProcess
 from pennylane.tape import QuantumScript
 
 from qjax._circuit.circuit import Circuit
+from qjax._circuit.gates import Operator
+from qjax._circuit.observables import Observable
 from qjax._circuit.wires import as_width
-from qjax._interop.pennylane import job
+from qjax._interop.pennylane import job, readout
+from qjax._interop.pennylane.decomposition import decomposed
 from qjax._interop.pennylane.observables import is_observable, read_observable
-from qjax._interop.pennylane.operations import Places, decomposed, rank, read_step
+from qjax._interop.pennylane.operations import Places, broadcast_flags, name_of, read_step
+from qjax._interop.pennylane.recording import unrecorded
+from qjax._interop.pennylane.values import Checks
 
 # In a circuit, a prepared state is a dense matrix up to this width, and rotations beyond it.
 _WIDEST_PREPARATION = 10
@@ -30,12 +35,10 @@ def read(x: Any, wire_order: Iterable[Hashable] | None) -> Any:
     if order is not None and len(set(order)) < len(order):
         raise ValueError(f"The labels of wire_order must be distinct, but got {order}.")
     if isinstance(x, qml.pauli.PauliWord | qml.pauli.PauliSentence):
-        x = x.operation()
+        with unrecorded():
+            x = x.operation()
     if isinstance(x, qml.operation.Operator):
-        if not is_observable(x):
-            return _circuit(QuantumScript([x]), order)
-        with qml.QueuingManager.stop_recording():
-            return read_observable(x, _places(x.wires, order))
+        return _observable(x, order) if is_observable(x) else _circuit(QuantumScript([x]), order)
     if isinstance(x, QuantumScript):
         return _circuit(x, order)
     if isinstance(x, qml.QNode):
@@ -72,18 +75,31 @@ def _record(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Quant
     return QuantumScript.from_queue(queue), returned
 
 
+def _observable(op: Any, order: Order) -> Observable:
+    checks = Checks()
+    with unrecorded():
+        observable = read_observable(op, _places(op.wires, order), checks)
+    validity = checks.factor()
+    return observable if validity is None else observable * validity
+
+
 def _circuit(tape: QuantumScript, order: Order) -> Circuit:
     operations = decomposed(tape.operations, _WIDEST_PREPARATION, fixed_bits=True)
     places = _places([*tape.wires, *(label for op in operations for label in op.wires)], order)
     width = as_width(1 + max(places.values(), default=0), "The number of wires of the circuit")
-    steps = [read_step(op, places) for op in operations]
+    checks = Checks()
+    steps = [read_step(op, places, checks) for op in operations]
     for op, step in zip(operations, steps):
-        if any(np.ndim(value) > rank(step.kind) for value in step.parameters):
+        if any(broadcast_flags(step.kind, step.parameters)):
             raise ValueError(
-                f"{op.name} is broadcast over a batch, but a Circuit describes one sample. "
+                f"{name_of(op)} is broadcast over a batch, but a Circuit describes one sample. "
                 "Use jax.vmap for a batch, or convert a QNode."
             )
-    return Circuit(width, [step.build() for step in steps])
+    gates = [step.build() for step in steps]
+    if (validity := checks.factor()) is not None:
+        # The compiler cannot know that this matrix is unitary, so it never leaves it out.
+        gates.insert(0, Operator(validity * np.eye(2, dtype=bool), min(places.values(), default=0)))
+    return Circuit(width, gates)
 
 
 def _measuring_function(qnode: Any, order: Order) -> Callable[..., Any]:
@@ -98,9 +114,11 @@ def _measuring_function(qnode: Any, order: Order) -> Callable[..., Any]:
         tape, returned = _record(qnode.func, args, kwargs)
         if not tape.measurements:
             raise ValueError("A QNode must return measurements, but this one makes none.")
-        with qml.QueuingManager.stop_recording():
+        with unrecorded():
             tapes, combine = qnode.compile_pipeline((tape,))
-            (result,) = combine([_execute(each, wires) for each in tapes])
+        executed = [_execute(each, wires) for each in tapes]
+        with unrecorded():
+            (result,) = combine(executed)
         results = [result] if len(tape.measurements) == 1 else result
         result_of = dict(zip(map(id, tape.measurements), results))
         leaves, structure = jax.tree.flatten(returned, lambda x: isinstance(x, MeasurementProcess))
@@ -120,5 +138,5 @@ def _execute(tape: QuantumScript, wires: Any) -> Any:
                 "quantum function and call qjax.sample, or use the device qjax.qubit."
             )
     if not job.reads_directly(tape):
-        tape, finish = job.through_state(tape)
-    return finish(job.as_result(job.run(*job.pack(tape)[:3])))
+        tape, finish = readout.through_state(tape)
+    return finish(job.as_result(job.pack(tape).run()))

@@ -1,0 +1,113 @@
+"""PennyLane's operations, decomposed to those that qjax has a gate for."""
+
+# PennyLane makes its names at run time, and the types inferred for them are wrong.
+# pyright: reportAttributeAccessIssue=false, reportArgumentType=false
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+import scipy.sparse
+from pennylane.operation import Operator
+from pennylane.ops import Adjoint, Controlled
+
+from qjax._circuit.values import is_traced
+from qjax._interop.pennylane import matrices
+from qjax._interop.pennylane.operations import GATES, AnyMatrix, Mottonen, describe
+from qjax._interop.pennylane.recording import unrecorded
+from qjax._interop.pennylane.values import UnsupportedError, array_module, plain
+
+PREPARATIONS = (qml.StatePrep, qml.MottonenStatePreparation, qml.MultiplexerStatePreparation)
+
+_REFUSED = {
+    qml.ops.MidMeasure: "a mid-circuit measurement",
+    qml.ops.PauliMeasure: "a mid-circuit measurement",
+    qml.ops.Conditional: "conditioned on a mid-circuit measurement",
+    qml.Projector: "a postselection",
+    qml.operation.Channel: "a noise channel",
+}
+
+
+def decomposed(
+    operations: Sequence[Any], widest_preparation: int | None = None, fixed_bits: bool = False
+) -> list[Operator]:
+    """`operations` as operators that `read_step` takes.
+
+    A `StatePrep` on unused wires stays whole, up to `widest_preparation` wires. Unless
+    `fixed_bits`, a `BasisState` becomes rotations, so that other bits need no new compilation.
+    """
+    result, used = [], set()
+    with unrecorded():
+        for op in operations:
+            if not isinstance(op, Operator):
+                raise TypeError(f"A circuit must hold PennyLane operators, but holds {op!r}.")
+            stays = isinstance(op, qml.StatePrep) and used.isdisjoint(op.wires)
+            if stays and len(op.wires) <= (widest_preparation or len(op.wires)):
+                result.append(_dense(op))
+            else:
+                result += _parts(op, fixed_bits)
+            used.update(op.wires)
+    return result
+
+
+def _dense(op: Any) -> Any:
+    if not (op.data and scipy.sparse.issparse(op.data[0])):
+        return op
+    if isinstance(op, qml.StatePrep):
+        return qml.StatePrep(op.data[0].toarray().ravel(), op.wires)
+    return type(op)(op.data[0].toarray(), op.wires)
+
+
+def _parts(op: Any, fixed_bits: bool) -> Iterator[Operator]:
+    if type(op) in GATES:
+        yield _dense(op)
+    elif isinstance(op, Adjoint | Controlled):
+        # qjax inverts and controls any gate, so PennyLane's long circuits for that are not needed.
+        parts = list(_parts(op.base, fixed_bits))
+        if len(parts) == 1 and parts[0] is op.base:
+            yield op
+        elif isinstance(op, Adjoint):
+            yield from map(Adjoint, reversed(parts))
+        else:
+            yield from (Controlled(part, op.control_wires, op.control_values) for part in parts)
+    else:
+        for part in _decomposition(op, fixed_bits):
+            yield from _parts(part, fixed_bits)
+
+
+def _decomposition(op: Any, fixed_bits: bool) -> Iterable[Operator]:
+    for refused, reason in _REFUSED.items():
+        if isinstance(op, refused):
+            raise UnsupportedError(
+                f"{describe(op)} is {reason}, which is not supported: qjax simulates only gates, "
+                "with measurements at the end. Remove it."
+            )
+    if isinstance(op, qml.BasisState) and (is_traced(op.data[0]) or not fixed_bits):
+        return _bit_rotations(plain(op.data[0]), op.wires)
+    if isinstance(op, PREPARATIONS):
+        return [Mottonen(_dense(op).data[0], wires=op.wires, origin=op.name)]
+    if isinstance(op, qml.ops.Exp):
+        return matrices.exponential(op)
+    if isinstance(op, qml.ops.Pow) and (parts := matrices.power(op)) is not None:
+        return parts
+    if isinstance(op, qml.ops.SProd) and len(op.wires) > matrices.CHEAP_MATRIX_WIRES:
+        scale = qml.s_prod(op.scalar, qml.I(op.wires[0]))
+        return [op.base, AnyMatrix(scale.matrix(), wires=scale.wires, origin=op.name)]
+    if isinstance(op, qml.BlockEncode):
+        op = _dense(op)
+    # SpecialUnitary decomposes rightly only at the value that it holds, which a tracer hides.
+    if op.has_decomposition and not isinstance(op, qml.SpecialUnitary):
+        return op.decomposition()
+    if op.has_matrix:
+        return [matrices.as_matrix(op)]
+    raise UnsupportedError(
+        f"{op.name} is not supported: it is unknown to qjax, and has neither a decomposition nor "
+        "a matrix. Give it one of them."
+    )
+
+
+def _bit_rotations(bits: Any, wires: Any) -> list[Operator]:
+    """X where a bit is 1. PennyLane cannot check traced bits, so other numbers give NaN here."""
+    angles = array_module(bits).where((bits == 0) | (bits == 1), np.pi * bits, np.nan)
+    return [*map(qml.RX, angles, wires), qml.GlobalPhase(-angles.sum() / 2)]

@@ -1,0 +1,125 @@
+"""The measurements that are read from the final state outside JAX's compiled program."""
+
+# PennyLane makes its names at run time, and the types inferred for them are wrong.
+# pyright: reportAttributeAccessIssue=false, reportArgumentType=false
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+from pennylane.devices.qubit import apply_operation, measure, measure_final_state
+from pennylane.measurements import ExpectationMP, StateMP, VarianceMP
+from pennylane.ops import Prod, SProd, Sum
+from pennylane.tape import QuantumScript
+
+from qjax._circuit.values import is_traced
+from qjax._interop.pennylane import job
+from qjax._interop.pennylane.matrices import matrix_of
+from qjax._interop.pennylane.observables import read_observable
+from qjax._interop.pennylane.recording import unrecorded
+from qjax._interop.pennylane.values import Checks, UnsupportedError
+
+# Rounding stays far below this. A state that misses norm 1 by more was not made by gates.
+_NORM_TOLERANCE = 0.02
+
+Reader = Callable[[Any], Any]
+
+
+def through_state(
+    tape: QuantumScript, is_direct: Callable[[Any], bool] = job.is_direct
+) -> tuple[QuantumScript, Reader]:
+    """An exact tape of the direct measurements and the state, and how to get the others from it."""
+    flags = [is_direct(m) for m in tape.measurements]
+    direct = [m for m, flag in zip(tape.measurements, flags) if flag]
+    others = [m for m, flag in zip(tape.measurements, flags) if not flag]
+    others, state = _on_state(others, tape)
+
+    def read(results: Any) -> Any:
+        *direct_results, amplitudes = results if direct else (results,)
+        tensor, is_batched = _as_tensor(amplitudes, len(state.wires))
+        with unrecorded():
+            other_results = [_measure(m, tensor, is_batched) for m in others]
+        remaining = {True: iter(direct_results), False: iter(other_results)}
+        return job.as_result([next(remaining[flag]) for flag in flags])
+
+    return tape.copy(measurements=[*direct, state]), read
+
+
+def through_samples(tape: QuantumScript, rng: np.random.Generator) -> tuple[QuantumScript, Reader]:
+    """An exact tape of the state, and how PennyLane draws the tape's shots from that."""
+    measurements, state = _on_state(tape.measurements, tape)
+    readout = QuantumScript([], measurements, tape.shots)
+
+    def read(amplitudes: Any) -> Any:
+        if not is_traced(amplitudes):
+            amplitudes = _normalised(amplitudes)
+        tensor, is_batched = _as_tensor(amplitudes, len(state.wires))
+        with unrecorded():
+            return measure_final_state(readout, tensor, is_batched, rng=rng)
+
+    return tape.copy(measurements=[state], shots=None), read
+
+
+def _on_state(measurements: list[Any], tape: QuantumScript) -> tuple[list[Any], StateMP]:
+    """The measurements with wires that count the state's axes, and the request for that state."""
+    labels = job.simulated_labels(tape)
+    places = {label: wire for wire, label in enumerate(labels)}
+    with unrecorded():
+        for m in measurements:
+            # PennyLane would measure the real part of an observable that is not Hermitian.
+            if _is_moment(m) and m.obs.has_matrix and not job.is_applied(m.obs):
+                read_observable(m.obs, places, Checks())
+        return [m.map_wires(places) for m in measurements], StateMP(wires=qml.wires.Wires(labels))
+
+
+def _as_tensor(amplitudes: Any, num_wires: int) -> tuple[Any, bool]:
+    batch = qml.math.shape(amplitudes)[:-1]
+    return qml.math.reshape(amplitudes, (*batch, *[2] * num_wires)), bool(batch)
+
+
+def _normalised(amplitudes: Any) -> np.ndarray:
+    """PennyLane samples only probabilities that sum to 1 more closely than complex64 keeps them."""
+    amplitudes = np.asarray(amplitudes, np.complex128)
+    norms = np.linalg.norm(amplitudes, axis=-1, keepdims=True)
+    errors = np.abs(norms - 1)
+    if not (errors <= _NORM_TOLERANCE).all():
+        raise UnsupportedError(
+            f"Shots need a final state of norm 1, but its norm is {norms.flat[errors.argmax()]:g}. "
+            "Normalise the states that the circuit prepares, and apply only unitary operators."
+        )
+    return amplitudes / norms
+
+
+def _is_moment(measurement: Any) -> bool:
+    return type(measurement) in (ExpectationMP, VarianceMP) and measurement.obs is not None
+
+
+def _measure(measurement: Any, state: Any, is_batched: bool) -> Any:
+    if not _is_moment(measurement):
+        return measure(measurement, state, is_state_batched=is_batched)
+
+    def overlap(left: Any, right: Any) -> Any:
+        axes = tuple(range(is_batched, qml.math.ndim(state)))
+        return qml.math.real(qml.math.sum(qml.math.conj(left) * right, axis=axes))
+
+    # PennyLane would diagonalise the observable, which loses the gradient by its parameters.
+    product = _applied(measurement.obs, state, is_batched)
+    mean = overlap(state, product)
+    return mean if type(measurement) is ExpectationMP else overlap(product, product) - mean**2
+
+
+def _applied(observable: Any, state: Any, is_batched: bool) -> Any:
+    """The observable times the state, in the framework of their arrays."""
+    if isinstance(observable, Sum):
+        return sum(_applied(operand, state, is_batched) for operand in observable.operands)
+    if isinstance(observable, SProd):
+        product = _applied(observable.base, state, is_batched)
+        return qml.math.multiply(observable.scalar, product)
+    if isinstance(observable, Prod):
+        for operand in reversed(observable.operands):
+            state = _applied(operand, state, is_batched)
+        return state
+    if observable.data:
+        observable = qml.QubitUnitary(matrix_of(observable), observable.wires)
+    return apply_operation(observable, state, is_state_batched=is_batched)
