@@ -47,10 +47,12 @@ def check_against_default_qubit(interface, circuit, x, tolerance=1e-8):
 
 def exponentials(v):
     qml.evolve(X(0) + Y(0), v[0])
-    qml.evolve(v[1] * X(0) @ X(1) + v[2] * Z(0) @ Z(1) + 0.2 * qml.I(0), v[0])
-    qml.evolve(v[1] * Y(1) + Z(1), v[3])
+    qml.evolve(qml.dot([v[1], v[2], 0.2], [X(0) @ X(1), Z(0) @ Z(1), qml.I(0)]), v[0])
+    qml.evolve(qml.s_prod(v[1], Y(1)) + Z(1), v[3])
     qml.exp(Y(0) @ X(1), 1j * v[3])
     qml.exp(Z(0), v[1])
+    qml.exp(qml.I(2) + X(2), v[1])
+    qml.s_prod(1 + v[1], qml.S(0))
     qml.pow(qml.Rot(v[0], v[2], v[3], 1), 19)
     return qml.expval(Z(0) + X(0) @ Y(1))
 
@@ -73,10 +75,22 @@ def test_an_evolution_in_single_precision():
 def test_a_wrong_matrix_under_autograd_is_refused():
     @qml.qnode(QjaxQubit())
     def circuit(t):
-        qml.s_prod(1j, qml.evolve(X(0) + Y(0), t))
+        qml.sum(qml.I(0), qml.evolve(X(0) + Y(0), t))
         return qml.expval(Z(0))
 
-    with pytest.raises(ValueError, match=r"matrix of SProd .* wrong"):
+    with pytest.raises(ValueError, match=r"matrix of Sum .* wrong"):
+        qml.grad(circuit)(pnp.array(0.5))
+
+
+def test_a_decomposition_that_loses_the_gradient_is_refused():
+    @qml.qnode(QjaxQubit())
+    def circuit(t):
+        qml.X(0)
+        qml.BasisRotation([0, 1], qml.math.real(qml.RY.compute_matrix(t)))
+        return qml.expval(Z(0))
+
+    close(circuit(pnp.array(0.5)), -np.cos(0.5))
+    with pytest.raises(ValueError, match=r"BasisRotation .* cannot be differentiated"):
         qml.grad(circuit)(pnp.array(0.5))
 
 
@@ -106,6 +120,7 @@ class Leaky(qml.operation.Operation):
 FAULTY_GATES = {
     "DiagonalQubitUnitary": lambda s: qml.DiagonalQubitUnitary(s ** np.arange(2), 1),
     "QubitUnitary": lambda s: qml.ctrl(qml.QubitUnitary(s * np.eye(2), 1), 0),
+    "BasisRotation": lambda s: qml.BasisRotation([1, 2], s * np.array([[0.6, 0.8], [-0.8, 0.6]])),
     "Leaky": lambda s: Leaky(s, 1),
     "RZ": lambda s: qml.RZ(1j * (s - 1), 1),
     "StatePrep": lambda s: qml.adjoint(qml.StatePrep(s * np.array([1, 0]), 1)),
@@ -137,9 +152,9 @@ def test_a_matrix_with_four_digits_is_applied_as_it_is():
 
 # Each is Z at 1, and not Hermitian at 1 + 1j.
 FAULTY_OBSERVABLES = [
-    lambda c: c * Z(0),
+    lambda c: qml.s_prod(c, Z(0)),
     lambda c: qml.Hamiltonian([c, 0.0], [Z(0), X(0)]),
-    lambda c: c * qml.Hermitian(np.diag([1.0, -1]), 0),
+    lambda c: qml.s_prod(c, qml.Hermitian(np.diag([1.0, -1]), 0)),
     lambda c: qml.Hermitian(c * np.diag([1.0, -1]), 0),
 ]
 
@@ -167,7 +182,7 @@ def test_gradients_by_the_parameters_of_observables(interface, moment):
         qml.Rot(0.3, v[0], 0.4, 0)
         qml.CRY(0.7, [0, 1])
         matrix = v[2] * qml.math.convert_like(HERMITIAN, v)
-        return moment(v[1] * X(0) + Y(0) + qml.Hermitian(matrix, 1) @ Z(0))
+        return moment(qml.s_prod(v[1], X(0)) + Y(0) + qml.Hermitian(matrix, 1) @ Z(0))
 
     check_against_default_qubit(interface, circuit, [0.5, 0.7, -0.3])
 
@@ -210,7 +225,7 @@ def test_a_preparation_on_used_wires_has_the_gradient_of_pennylanes_unitary():
     def circuit(v):
         qml.H(0)
         qml.RX(0.4, 1)
-        qml.AmplitudeEmbedding(v * np.exp(1j * v), [1, 0], normalize=True)
+        qml.AmplitudeEmbedding(v * qml.math.exp(1j * v), [1, 0], normalize=True)
         return qml.expval(X(0) @ Y(1) + Z(1))
 
     check_against_default_qubit("jax", circuit, [0.5, 0.2, -0.3, 0.8])
@@ -297,6 +312,36 @@ def test_sparse_matrices_and_wide_projectors_are_applied_to_the_state(interface,
     value, gradient = value_and_gradient(interface, ours, v)
     close(value, theirs(v), 1e-4)
     close(gradient, oracle.differences(theirs, v), 1e-4)
+
+
+def reduced_states(v):
+    qml.BasicEntanglerLayers(v, range(3))
+    return (
+        qml.density_matrix([2, 0]),
+        qml.purity([0, 1]),
+        qml.vn_entropy([2, 1], log_base=2),
+        qml.mutual_info([0], [2]),
+    )
+
+
+@pytest.mark.parametrize("interface", ["autograd", "torch"])
+def test_reduced_states(interface, rng):
+    batch = rng.normal(size=(2, 2, 3))
+    ours, theirs = both(reduced_states)
+    for actual, expected in zip(ours(batch), theirs(batch), strict=True):
+        close(actual, expected)
+    _, gradient = value_and_gradient(interface, lambda v: sum(ours(v)[1:]), batch[0])
+    close(gradient, oracle.differences(lambda v: sum(theirs(v)[1:]), batch[0]), 1e-7)
+
+
+def test_entropies_of_a_wide_state_need_no_wide_density_matrix():
+    @qml.qnode(QjaxQubit(18))
+    def circuit():
+        qml.H(0)
+        qml.CNOT([0, 17])
+        return qml.vn_entropy([0]), qml.purity(range(17)), qml.vn_entropy(range(18))
+
+    close(circuit(), (np.log(2), 0.5, 0))
 
 
 def test_threads_that_share_a_device_get_their_own_results():

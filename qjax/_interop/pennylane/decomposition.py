@@ -14,9 +14,9 @@ from pennylane.ops import Adjoint, Controlled
 
 from qjax._circuit.values import is_traced
 from qjax._interop.pennylane import matrices
-from qjax._interop.pennylane.operations import GATES, AnyMatrix, Mottonen, describe
+from qjax._interop.pennylane.operations import GATES, Mottonen, UnitaryCheck, describe
 from qjax._interop.pennylane.recording import unrecorded
-from qjax._interop.pennylane.values import UnsupportedError, array_module, plain
+from qjax._interop.pennylane.values import UnsupportedError, array_module, is_differentiated, plain
 
 PREPARATIONS = (qml.StatePrep, qml.MottonenStatePreparation, qml.MultiplexerStatePreparation)
 
@@ -91,20 +91,37 @@ def _decomposition(op: Any, fixed_bits: bool) -> Iterable[Operator]:
         return matrices.exponential(op)
     if isinstance(op, qml.ops.Pow) and (parts := matrices.power(op)) is not None:
         return parts
-    if isinstance(op, qml.ops.SProd) and len(op.wires) > matrices.CHEAP_MATRIX_WIRES:
-        scale = qml.s_prod(op.scalar, qml.I(op.wires[0]))
-        return [op.base, AnyMatrix(scale.matrix(), wires=scale.wires, origin=op.name)]
+    if isinstance(op, qml.ops.SProd) and op.wires:
+        return matrices.scaled(op)
+    if isinstance(op, qml.BasisRotation):
+        check = UnitaryCheck(op.data[0], wires=op.wires, origin=op.name)
+        return [check, *_own_decomposition(op)]
     if isinstance(op, qml.BlockEncode):
         op = _dense(op)
     # SpecialUnitary decomposes rightly only at the value that it holds, which a tracer hides.
     if op.has_decomposition and not isinstance(op, qml.SpecialUnitary):
-        return op.decomposition()
+        return _own_decomposition(op)
     if op.has_matrix:
         return [matrices.as_matrix(op)]
     raise UnsupportedError(
         f"{op.name} is not supported: it is unknown to qjax, and has neither a decomposition nor "
         "a matrix. Give it one of them."
     )
+
+
+def _own_decomposition(op: Any) -> list[Operator]:
+    """PennyLane's decomposition, unless that cuts its angles off from the gradient."""
+    parts = op.decomposition()
+    parts = [parts] if isinstance(parts, Operator) else list(parts)  # A power of `Exp` comes bare.
+    # A product with 1 shows whether the framework is recording, which torch may not be.
+    if any(is_differentiated(value) and is_differentiated(1 * value) for value in op.data):
+        data = [value for part in parts for value in part.data]
+        if data and not any(map(is_differentiated, data)):
+            raise UnsupportedError(
+                f"{describe(op)} cannot be differentiated here, because PennyLane decomposes it "
+                "in NumPy. Use JAX under jax.jit, or train the gates of its decomposition."
+            )
+    return parts
 
 
 def _bit_rotations(bits: Any, wires: Any) -> list[Operator]:

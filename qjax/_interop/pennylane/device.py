@@ -21,6 +21,7 @@ from pennylane.tape import QuantumScript
 
 from qjax._interop.pennylane import job, readout
 from qjax._interop.pennylane.derivatives import Trainable
+from qjax._interop.pennylane.values import is_differentiated
 
 NAME = "qjax.qubit"
 _JAX = (Interface.JAX, Interface.JAX_JIT)
@@ -47,12 +48,7 @@ def _differentiable_readout(tape: QuantumScript) -> Any:
 
 def _has_device_gradient(measurement: Any) -> bool:
     data = () if measurement.obs is None else measurement.obs.data
-    return job.is_direct(measurement) and not any(map(_is_differentiated, data))
-
-
-def _is_differentiated(value: Any) -> bool:
-    # PennyLane's own arrays ask for a gradient by default, also where none is being taken.
-    return qml.math.requires_grad(value) and not isinstance(value, np.ndarray)
+    return job.is_direct(measurement) and not any(map(is_differentiated, data))
 
 
 def _autograd_order(value: Any) -> int:

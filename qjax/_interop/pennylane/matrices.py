@@ -14,10 +14,10 @@ from pennylane.operation import Operation, Operator
 from qjax._circuit.terms import MAX_DENSE_WIRES
 from qjax._circuit.values import is_traced
 from qjax._interop.pennylane.operations import AnyMatrix, Exponential, GateMatrix, describe
-from qjax._interop.pennylane.values import UnsupportedError, is_real, known, may_vary, plain
+from qjax._interop.pennylane.values import (UnsupportedError, is_differentiated, is_real, known, may_vary, plain)
 
 # Up to this width a dense matrix is cheap enough to be chosen over a circuit.
-CHEAP_MATRIX_WIRES = 8
+_CHEAP_MATRIX_WIRES = 8
 # A higher power of a narrow operator is a matrix, and not so many copies of its circuit.
 _MOST_COPIES = 16
 
@@ -29,49 +29,60 @@ def matrix_of(op: Any) -> Any:
             f"{describe(op)} needs a dense matrix, which may have at most {MAX_DENSE_WIRES} wires. "
             "Write it as narrower operators; for an evolution, use qml.TrotterProduct."
         )
-    matrix = op.matrix()
-    is_autograd = qml.math.get_interface(*op.data) == "autograd"
-    if not (is_autograd and any(map(may_vary, op.data))):
-        return matrix
+    if qml.math.get_interface(*op.data) != "autograd" or not any(map(may_vary, op.data)):
+        return op.matrix()
+
     # Under autograd PennyLane has other formulas, some of them wrong or cut off from the gradient.
+    refusal = UnsupportedError(
+        f"PennyLane's matrix of {describe(op)} is wrong, or has no gradient, under autograd. "
+        "Write the operator as separate gates, or use JAX or torch."
+    )
     fixed = qml.ops.functions.bind_new_parameters(op, [plain(value) for value in op.data])
-    is_right = np.allclose(plain(matrix), plain(fixed.matrix()), atol=1e-5)
-    if not is_right or (any(map(_is_boxed, op.data)) and not _is_boxed(matrix)):
-        raise UnsupportedError(
-            f"PennyLane's matrix of {describe(op)} is wrong, or has no gradient, under autograd. "
-            "Write the operator as separate gates, or use JAX or torch."
-        )
+    expected = plain(fixed.matrix())
+    try:
+        matrix = op.matrix()
+    except (TypeError, ValueError) as error:
+        raise refusal from error
+    has_lost_gradient = any(map(is_differentiated, op.data)) and not is_differentiated(matrix)
+    if has_lost_gradient or not np.allclose(plain(matrix), expected, atol=1e-5):
+        raise refusal
     return matrix
 
 
-def _is_boxed(value: Any) -> bool:
-    """Whether autograd is differentiating by `value` right now."""
-    return qml.math.get_interface(value) == "autograd" and not isinstance(value, np.ndarray)
-
-
 def as_matrix(op: Any) -> Operator:
-    is_gate = isinstance(op, Operation) and not isinstance(op, qml.ops.Pow)
-    return (GateMatrix if is_gate else AnyMatrix)(matrix_of(op), wires=op.wires, origin=op.name)
+    if isinstance(op, Operation) and not isinstance(op, qml.ops.Pow):
+        return GateMatrix(matrix_of(op), wires=op.wires, origin=op.name)
+    return _any_matrix(matrix_of(op), op.wires, op.name)
+
+
+def _any_matrix(matrix: Any, wires: Any, origin: str) -> Operator:
+    return AnyMatrix(matrix, wires=wires, origin=origin, stays_unitary=not may_vary(matrix))
+
+
+def scaled(op: Any) -> list[Operator]:
+    """An `SProd`, with its number on one wire. PennyLane's decomposition keeps only its phase."""
+    wire = op.wires[:1]
+    return [op.base, _any_matrix(qml.s_prod(op.scalar, qml.I(wire)).matrix(), wire, op.name)]
 
 
 def power(op: Any) -> list[Operator] | None:
     """A `Pow` as one matrix, or None where PennyLane's decomposition is right and short."""
-    if not op.base.has_matrix or len(op.wires) > CHEAP_MATRIX_WIRES or np.ndim(op.z):
+    if not op.base.has_matrix or len(op.wires) > _CHEAP_MATRIX_WIRES or np.ndim(op.z):
         return None
     if is_traced(op.z) or op.z != int(op.z):
         # A root has several values. default.qubit takes the principal one, unless it is trained.
-        return None if any(map(may_vary, (*op.data, op.z))) else [as_matrix(op)]
+        if not any(map(may_vary, (*op.data, op.z))):
+            return [as_matrix(op)]
+        return None
     makes_copies = type(op.base).pow is Operator.pow
     if not makes_copies or op.z <= _MOST_COPIES:
         return None
-    # The base has to be unitary if it is a gate, and its powers then are too.
-    base = as_matrix(op.base)
-    (product,) = (matrix,) = base.data
+    product = matrix = matrix_of(op.base)
     for bit in f"{int(op.z):b}"[1:]:
         product = product @ product
         if bit == "1":
             product = product @ matrix
-    return [AnyMatrix(product, wires=op.wires, origin=op.name)]
+    return [_any_matrix(product, op.wires, op.name)]
 
 
 def exponential(op: Any) -> list[Operator]:
@@ -84,7 +95,13 @@ def exponential(op: Any) -> list[Operator]:
         return rotations
     coefficient, generator = op.coeff, matrix_of(op.base)
     if may_vary(coefficient) or may_vary(generator):
-        return [Exponential(coefficient, generator, wires=op.wires, origin=op.name)]
+        has_real_time = isinstance(op, qml.ops.Evolution) and not np.iscomplexobj(plain(op.param))
+        stays_unitary = has_real_time and not may_vary(generator)
+        return [
+            Exponential(
+                coefficient, generator, wires=op.wires, origin=op.name, stays_unitary=stays_unitary
+            )
+        ]
     exponent = np.asarray(plain(coefficient), complex)[..., None, None] * np.asarray(plain(generator))
     return [AnyMatrix(scipy.linalg.expm(exponent), wires=op.wires, origin=op.name)]
 
@@ -102,8 +119,8 @@ def _commuting_rotations(op: Any) -> list[Operator] | None:
 
     rotations = []
     for word, weight in sentence.items():
-        angle = 2 * time * (weight if may_vary(weight) else _constant(weight))
-        if not _is_rotation(angle, is_narrow=len(op.wires) <= CHEAP_MATRIX_WIRES, terms=sentence):
+        angle = time * (2 * (weight if may_vary(weight) else _constant(weight)))
+        if not _is_rotation(angle, is_narrow=len(op.wires) <= _CHEAP_MATRIX_WIRES, terms=sentence):
             return None
         if word:
             rotations.append(qml.PauliRot(angle, "".join(word.values()), list(word)))

@@ -24,11 +24,17 @@ Places = Mapping[Hashable, int]  # the wire of each label
 
 
 class _Part(Operation):
-    """An operation of qjax's own. `origin` names the user's operator, for errors."""
+    """An operation of qjax's own.
 
-    def __init__(self, *data: Any, wires: Any, origin: str, id: str | None = None) -> None:
+    `origin` names the user's operator, for errors. `stays_unitary` is False if the matrix may be
+    unitary only at the present value of a parameter, which the gradient must then not rely on.
+    """
+
+    def __init__(
+        self, *data: Any, wires: Any, origin: str, stays_unitary: bool = True, id: Any = None
+    ) -> None:
         super().__init__(*data, wires=wires, id=id)
-        self.hyperparameters["origin"] = origin
+        self.hyperparameters.update(origin=origin, stays_unitary=stays_unitary)
 
 
 class GateMatrix(_Part):
@@ -39,6 +45,12 @@ class GateMatrix(_Part):
 
 class AnyMatrix(_Part):
     """The matrix of an operator that need not be unitary, such as a sum."""
+
+    ndim_params = (2,)  # pyright: ignore
+
+
+class UnitaryCheck(_Part):
+    """No gate, but a template's matrix, which its decomposition takes to be unitary."""
 
     ndim_params = (2,)  # pyright: ignore
 
@@ -66,6 +78,10 @@ def _exponential_gate(coefficient: Any, matrix: Any, was_unitary: bool, wires: A
     return _matrix_gate(exponential, was_unitary, wires)
 
 
+def _no_gate(matrix: Any, wires: Any) -> Any:
+    return []
+
+
 def _diagonal_gate(entries: Any, wires: Any) -> Gate:
     return gates.Diagonal(array_module(entries).angle(entries), wires)
 
@@ -89,12 +105,14 @@ GATES: dict[type, Any] = {
     qml.SelectPauliRot: _multiplexer_gate,
     GateMatrix: _matrix_gate,
     AnyMatrix: _matrix_gate,
+    UnitaryCheck: _no_gate,
     Exponential: _exponential_gate,
     Mottonen: mottonen,
 }
 # The number of axes of each parameter, for the gates that take more than angles.
 _RANKS = {
     _matrix_gate: (2,),
+    _no_gate: (2,),
     _exponential_gate: (0, 2),
     _diagonal_gate: (1,),
     _multiplexer_gate: (1,),
@@ -141,11 +159,11 @@ def read_step(op: Any, places: Places, checks: Checks) -> Step:
 
 
 def _check_array(op: Any, array: Any, checks: Checks) -> None:
-    if isinstance(op, qml.QubitUnitary | GateMatrix):
+    if isinstance(op, qml.QubitUnitary | GateMatrix | UnitaryCheck):
         checks.require_unitary(
             array,
-            f"The matrix of {describe(op)} must be unitary, but is not. Correct it, or apply it "
-            "with qjax.Operator, which takes any matrix.",
+            f"The matrix of {describe(op)} must be unitary, but is not. Correct it. To apply a "
+            "matrix that is not unitary, use qjax.Operator.",
         )
     elif isinstance(op, qml.DiagonalQubitUnitary):
         checks.require_near(
@@ -171,10 +189,16 @@ def _options(op: Any, make: Any, parameters: tuple[Any, ...]) -> tuple[Any, ...]
     if make is reflection:
         settings = op.hyperparameters
         return (bool(settings["normalize"]) or settings["pad_with"] is not None,)
-    if make is _matrix_gate:
-        return (not is_traced(parameters[0]) and is_unitary(parameters[0]),)
-    if make is _exponential_gate:
-        coefficient, matrix = parameters
-        is_known = not is_traced(coefficient) and not is_traced(matrix) and matrix.ndim == 2
-        return (is_known and not np.real(coefficient).any() and is_hermitian(matrix),)
+    if make in (_matrix_gate, _exponential_gate):
+        stays_unitary = op.hyperparameters.get("stays_unitary", True)
+        return (stays_unitary and _is_known_unitary(op, parameters),)
     return ()
+
+
+def _is_known_unitary(op: Any, parameters: tuple[Any, ...]) -> bool:
+    if any(map(is_traced, parameters)):
+        return False
+    if not isinstance(op, Exponential):
+        return is_unitary(parameters[0])
+    coefficient, matrix = parameters
+    return not np.any(np.real(coefficient)) and matrix.ndim == 2 and is_hermitian(matrix)

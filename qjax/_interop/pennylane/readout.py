@@ -3,13 +3,16 @@
 # PennyLane makes its names at run time, and the types inferred for them are wrong.
 # pyright: reportAttributeAccessIssue=false, reportArgumentType=false
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pennylane as qml
 from pennylane.devices.qubit import apply_operation, measure, measure_final_state
-from pennylane.measurements import ExpectationMP, StateMP, VarianceMP
+from pennylane.measurements import (DensityMatrixMP, ExpectationMP, MutualInfoMP, PurityMP, StateMP, VarianceMP, VnEntropyMP)
 from pennylane.ops import Prod, SProd, Sum
 from pennylane.tape import QuantumScript
 
@@ -96,9 +99,49 @@ def _is_moment(measurement: Any) -> bool:
 
 
 def _measure(measurement: Any, state: Any, is_batched: bool) -> Any:
-    if not _is_moment(measurement):
-        return measure(measurement, state, is_state_batched=is_batched)
+    if _is_moment(measurement):
+        return _moment(measurement, state, is_batched)
+    if type(measurement) in (DensityMatrixMP, PurityMP, VnEntropyMP, MutualInfoMP):
+        return _of_reduced_state(measurement, state, is_batched)
+    return measure(measurement, state, is_state_batched=is_batched)
 
+
+def _of_reduced_state(measurement: Any, state: Any, is_batched: bool) -> Any:
+    """PennyLane would first build the density matrix of all the wires."""
+    all_wires = range(qml.math.ndim(state) - is_batched)
+
+    def reduced(wires: Sequence[int]) -> Any:
+        others = [wire for wire in all_wires if wire not in wires]
+        axes = [*range(is_batched), *(wire + is_batched for wire in (*wires, *others))]
+        shape = (*qml.math.shape(state)[:is_batched], 1 << len(wires), 1 << len(others))
+        rows = qml.math.reshape(qml.math.transpose(state, axes), shape)
+        if isinstance(rows, jax.Array):
+            return jnp.matmul(rows, rows.conj().mT, precision="highest")
+        return rows @ qml.math.conj(qml.math.swapaxes(rows, -1, -2))
+
+    def smaller_side(wires: Sequence[int]) -> Any:
+        """The two sides of a pure state have the same eigenvalues, apart from zeros."""
+        others = [wire for wire in all_wires if wire not in wires]
+        return reduced(min(wires, others, key=len))
+
+    def entropy(wires: Sequence[int]) -> Any:
+        weights = qml.math.eigvalsh(smaller_side(wires))
+        weights = qml.math.where(weights > 0, weights, 1.0)
+        return qml.math.entr(weights) / math.log(measurement.log_base or math.e)
+
+    wires = measurement.wires.tolist()
+    if type(measurement) is DensityMatrixMP:
+        return reduced(wires)
+    if type(measurement) is PurityMP:
+        matrix = smaller_side(wires)
+        return qml.math.real(qml.math.sum(matrix * qml.math.conj(matrix), axis=(-2, -1)))
+    if type(measurement) is VnEntropyMP:
+        return entropy(wires)
+    first, second = (side.tolist() for side in measurement.raw_wires)
+    return entropy(first) + entropy(second) - entropy(wires)
+
+
+def _moment(measurement: Any, state: Any, is_batched: bool) -> Any:
     def overlap(left: Any, right: Any) -> Any:
         axes = tuple(range(is_batched, qml.math.ndim(state)))
         return qml.math.real(qml.math.sum(qml.math.conj(left) * right, axis=axes))

@@ -31,6 +31,11 @@ def may_vary(value: Any) -> bool:
     return is_traced(value) or qml.math.requires_grad(value)
 
 
+def is_differentiated(value: Any) -> bool:
+    # PennyLane's own arrays ask for a gradient by default, also where none is being taken.
+    return qml.math.requires_grad(value) and not isinstance(value, np.ndarray)
+
+
 def known(value: Any) -> Any:
     """A plain value in NumPy, or the tracer if its value is not known. `jax.grad` alone knows."""
     concrete = value.to_concrete_value() if is_traced(value) else value
