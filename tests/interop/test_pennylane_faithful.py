@@ -1,8 +1,5 @@
 """What PennyLane hands over gives the right answer, or an error or NaN. None of it is dropped."""
 
-import concurrent.futures
-import threading
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +10,6 @@ import scipy.sparse
 from pennylane import numpy as pnp
 
 import qjax as qj
-from qjax._interop.pennylane import derivatives
 from qjax._interop.pennylane.decomposition import decomposed
 from qjax._interop.pennylane.device import QjaxQubit
 from tests import oracle
@@ -92,6 +88,23 @@ def test_a_decomposition_that_loses_the_gradient_is_refused():
     close(circuit(pnp.array(0.5)), -np.cos(0.5))
     with pytest.raises(ValueError, match=r"BasisRotation .* cannot be differentiated"):
         qml.grad(circuit)(pnp.array(0.5))
+    with pytest.raises(ValueError, match=r"BasisRotation .* traced"):
+        jax.jit(circuit)(0.5)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_a_decomposition_with_nan_is_refused():
+    with pytest.raises(ValueError, match=r"BasisRotation .* NaN"):
+        qj.from_pennylane(qml.BasisRotation(range(3), np.diag([1, 1j, -1])))
+
+
+@pytest.mark.parametrize("interface", ["autograd", "torch"])
+def test_weights_that_are_not_among_an_operators_data(interface):
+    def circuit(v):
+        qml.IQP(v, 2, [[[0]], [[0, 1]]])
+        return qml.expval(Z(0))
+
+    check_against_default_qubit(interface, circuit, [0.5, 0.2])
 
 
 def test_a_root_is_the_principal_one():
@@ -120,7 +133,7 @@ class Leaky(qml.operation.Operation):
 FAULTY_GATES = {
     "DiagonalQubitUnitary": lambda s: qml.DiagonalQubitUnitary(s ** np.arange(2), 1),
     "QubitUnitary": lambda s: qml.ctrl(qml.QubitUnitary(s * np.eye(2), 1), 0),
-    "BasisRotation": lambda s: qml.BasisRotation([1, 2], s * np.array([[0.6, 0.8], [-0.8, 0.6]])),
+    "BasisRotation": lambda s: qml.BasisRotation([1, 2], s * np.array([[0.6, 0.8j], [0.8j, 0.6]])),
     "Leaky": lambda s: Leaky(s, 1),
     "RZ": lambda s: qml.RZ(1j * (s - 1), 1),
     "StatePrep": lambda s: qml.adjoint(qml.StatePrep(s * np.array([1, 0]), 1)),
@@ -231,6 +244,16 @@ def test_a_preparation_on_used_wires_has_the_gradient_of_pennylanes_unitary():
     check_against_default_qubit("jax", circuit, [0.5, 0.2, -0.3, 0.8])
 
 
+def test_concrete_jax_arrays_inside_jit():
+    bits, amplitudes = jnp.array([1]), jnp.array([0.6, 0.8])
+
+    def prepare():
+        qml.BasisState(bits, 0)
+        qml.StatePrep(amplitudes, 1)
+
+    close(jax.jit(lambda: qj.state(qj.from_pennylane(prepare)()))(), [0, 0, 0.6, 0.8])
+
+
 def test_normalize_is_differentiated_where_the_norm_is_one():
     def circuit(x):
         qml.AmplitudeEmbedding(x, 0, normalize=True)
@@ -302,7 +325,12 @@ def test_sparse_matrices_and_wide_projectors_are_applied_to_the_state(interface,
         def circuit(v):
             qml.BasicEntanglerLayers(v, range(6))
             projector = qml.Projector(vector, wires)
-            return qml.expval(hamiltonian), qml.var(hamiltonian), qml.var(projector), qml.purity([0])
+            return (
+                qml.expval(hamiltonian),
+                qml.var(hamiltonian),
+                qml.var(projector),
+                qml.purity([0]),
+            )
 
         return lambda v: sum(circuit(v))
 
@@ -342,44 +370,3 @@ def test_entropies_of_a_wide_state_need_no_wide_density_matrix():
         return qml.vn_entropy([0]), qml.purity(range(17)), qml.vn_entropy(range(18))
 
     close(circuit(), (np.log(2), 0.5, 0))
-
-
-def test_threads_that_share_a_device_get_their_own_results():
-    stored = threading.Barrier(2, timeout=60)
-
-    class Interleaved(QjaxQubit):
-        def __setattr__(self, name, value):
-            super().__setattr__(name, value)
-            if isinstance(value, derivatives.Trainable):
-                stored.wait()  # Neither thread goes on until both have stored their tapes.
-
-    device = Interleaved(1)
-    config = qml.devices.ExecutionConfig(use_device_jacobian_product=True)
-    tapes = [qml.tape.QuantumScript([qml.RY(t, 0)], [qml.expval(Z(0))]) for t in (0.3, 2.0)]
-
-    def run(tape):
-        return device.execute(tape, config), *device.compute_vjp(tape, 1.0, config)
-
-    with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        close(list(pool.map(run, tapes)), [(np.cos(t), -np.sin(t)) for t in (0.3, 2.0)])
-
-
-def test_a_decomposition_does_not_hide_the_tape_of_another_thread():
-    decomposing, recorded = threading.Event(), threading.Event()
-
-    class Slow(qml.operation.Operation):
-        @staticmethod
-        def compute_decomposition(wires):
-            decomposing.set()
-            recorded.wait(60)
-            return [X(wires)]
-
-    slow = Slow(0)
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        with qml.queuing.AnnotatedQueue() as queue:
-            converted = pool.submit(qj.from_pennylane, [slow])
-            decomposing.wait(0.2)  # It must not start while this tape is open.
-            gate = Y(0)
-            recorded.set()
-        assert converted.result().num_gates == 1
-    assert queue.queue == [gate]

@@ -3,6 +3,7 @@
 # PennyLane makes its names at run time, and the types inferred for them are wrong.
 # pyright: reportAttributeAccessIssue=false, reportArgumentType=false
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -16,7 +17,13 @@ from qjax._circuit.values import is_traced
 from qjax._interop.pennylane import matrices
 from qjax._interop.pennylane.operations import GATES, Mottonen, UnitaryCheck, describe
 from qjax._interop.pennylane.recording import unrecorded
-from qjax._interop.pennylane.values import UnsupportedError, array_module, is_differentiated, plain
+from qjax._interop.pennylane.values import (
+    UnsupportedError,
+    array_module,
+    is_differentiated,
+    known,
+    plain,
+)
 
 PREPARATIONS = (qml.StatePrep, qml.MottonenStatePreparation, qml.MultiplexerStatePreparation)
 
@@ -83,19 +90,21 @@ def _decomposition(op: Any, fixed_bits: bool) -> Iterable[Operator]:
                 f"{describe(op)} is {reason}, which is not supported: qjax simulates only gates, "
                 "with measurements at the end. Remove it."
             )
-    if isinstance(op, qml.BasisState) and (is_traced(op.data[0]) or not fixed_bits):
-        return _bit_rotations(plain(op.data[0]), op.wires)
+    if isinstance(op, qml.BasisState):
+        bits = plain(op.data[0])
+        if fixed_bits and not is_traced(bits):
+            return [qml.X(label) for label, bit in zip(op.wires, np.asarray(bits)) if bit]
+        return _bit_rotations(bits, op.wires)
     if isinstance(op, PREPARATIONS):
         return [Mottonen(_dense(op).data[0], wires=op.wires, origin=op.name)]
     if isinstance(op, qml.ops.Exp):
         return matrices.exponential(op)
     if isinstance(op, qml.ops.Pow) and (parts := matrices.power(op)) is not None:
         return parts
-    if isinstance(op, qml.ops.SProd) and op.wires:
+    if isinstance(op, qml.ops.SProd) and op.wires and not isinstance(op.base, qml.Projector):
         return matrices.scaled(op)
     if isinstance(op, qml.BasisRotation):
-        check = UnitaryCheck(op.data[0], wires=op.wires, origin=op.name)
-        return [check, *_own_decomposition(op)]
+        return _basis_rotation(op)
     if isinstance(op, qml.BlockEncode):
         op = _dense(op)
     # SpecialUnitary decomposes rightly only at the value that it holds, which a tracer hides.
@@ -110,18 +119,41 @@ def _decomposition(op: Any, fixed_bits: bool) -> Iterable[Operator]:
 
 
 def _own_decomposition(op: Any) -> list[Operator]:
-    """PennyLane's decomposition, unless that cuts its angles off from the gradient."""
+    """PennyLane's decomposition, unless its angles are NaN or are cut off from the gradient."""
     parts = op.decomposition()
     parts = [parts] if isinstance(parts, Operator) else list(parts)  # A power of `Exp` comes bare.
+    data = [value for part in parts for value in part.data]
+    if any(map(_has_nan, data)) and not any(map(_has_nan, op.data)):
+        raise UnsupportedError(
+            f"PennyLane's decomposition of {describe(op)} has an angle that is NaN for these "
+            "parameters. Check that they are in the operator's range, or write its gates out."
+        )
     # A product with 1 shows whether the framework is recording, which torch may not be.
-    if any(is_differentiated(value) and is_differentiated(1 * value) for value in op.data):
-        data = [value for part in parts for value in part.data]
-        if data and not any(map(is_differentiated, data)):
-            raise UnsupportedError(
-                f"{describe(op)} cannot be differentiated here, because PennyLane decomposes it "
-                "in NumPy. Use JAX under jax.jit, or train the gates of its decomposition."
-            )
+    is_trained = any(is_differentiated(value) and is_differentiated(1 * value) for value in op.data)
+    if is_trained and data and not any(map(is_differentiated, data)):
+        raise UnsupportedError(
+            f"{describe(op)} cannot be differentiated, because PennyLane decomposes it in NumPy. "
+            "Train the angles of its decomposition instead."
+        )
     return parts
+
+
+def _has_nan(value: Any) -> bool:
+    """Only NumPy's numbers are looked at, as reading another framework's is slow."""
+    if isinstance(value, float):
+        return math.isnan(value)
+    is_inexact = isinstance(value, np.ndarray) and value.dtype.kind in "fc"
+    return is_inexact and bool(np.isnan(value).any())
+
+
+def _basis_rotation(op: Any) -> list[Operator]:
+    matrix = known(plain(op.data[0]))
+    if is_traced(matrix) and not np.iscomplexobj(matrix):
+        raise UnsupportedError(
+            f"{describe(op)} cannot take a real matrix that is traced, because PennyLane then "
+            "decomposes it to another unitary. Pass a NumPy matrix, or train the gates' angles."
+        )
+    return [UnitaryCheck(op.data[0], wires=op.wires, origin=op.name), *_own_decomposition(op)]
 
 
 def _bit_rotations(bits: Any, wires: Any) -> list[Operator]:

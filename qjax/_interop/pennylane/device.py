@@ -58,6 +58,17 @@ def _autograd_order(value: Any) -> int:
     return 1 + _autograd_order(qml.math.to_numpy(value, max_depth=1))
 
 
+def _hidden_interface(tape: QuantumScript) -> Interface:
+    """The framework of weights that PennyLane overlooks: `IQP` keeps its own among its options."""
+    options = [op.hyperparameters for op in tape.operations if not op.data]
+    for value in jax.tree.leaves(options):
+        if isinstance(value, ArrayBox):
+            return Interface.AUTOGRAD
+        if hasattr(value, "grad_fn") and value.requires_grad:
+            return Interface.TORCH
+    return Interface.NUMPY
+
+
 def _for_torch(vjp: tuple[Any, ...]) -> tuple[Any, ...]:
     import torch  # pyright: ignore[reportMissingImports]
 
@@ -130,6 +141,8 @@ class QjaxQubit(Device):
         config = dataclasses.replace(config, convert_to_numpy=not is_traced_through)
         if not self.supports_derivatives(config, circuit):
             return config
+        if config.interface == Interface.NUMPY and circuit is not None:
+            config = dataclasses.replace(config, interface=_hidden_interface(circuit))
         data = [] if circuit is None else circuit.get_parameters(trainable_only=False)
         order = max([config.derivative_order, *map(_autograd_order, data)])
         if is_traced_through:

@@ -14,7 +14,14 @@ from pennylane.operation import Operation, Operator
 from qjax._circuit.terms import MAX_DENSE_WIRES
 from qjax._circuit.values import is_traced
 from qjax._interop.pennylane.operations import AnyMatrix, Exponential, GateMatrix, describe
-from qjax._interop.pennylane.values import (UnsupportedError, is_differentiated, is_real, known, may_vary, plain)
+from qjax._interop.pennylane.values import (
+    UnsupportedError,
+    is_differentiated,
+    is_real,
+    known,
+    may_vary,
+    plain,
+)
 
 # Up to this width a dense matrix is cheap enough to be chosen over a circuit.
 _CHEAP_MATRIX_WIRES = 8
@@ -102,7 +109,9 @@ def exponential(op: Any) -> list[Operator]:
                 coefficient, generator, wires=op.wires, origin=op.name, stays_unitary=stays_unitary
             )
         ]
-    exponent = np.asarray(plain(coefficient), complex)[..., None, None] * np.asarray(plain(generator))
+    exponent = np.asarray(plain(coefficient), complex)[..., None, None] * np.asarray(
+        plain(generator)
+    )
     return [AnyMatrix(scipy.linalg.expm(exponent), wires=op.wires, origin=op.name)]
 
 
@@ -120,7 +129,7 @@ def _commuting_rotations(op: Any) -> list[Operator] | None:
     rotations = []
     for word, weight in sentence.items():
         angle = time * (2 * (weight if may_vary(weight) else _constant(weight)))
-        if not _is_rotation(angle, is_narrow=len(op.wires) <= _CHEAP_MATRIX_WIRES, terms=sentence):
+        if not _is_rotation(angle, len(op.wires), len(sentence)):
             return None
         if word:
             rotations.append(qml.PauliRot(angle, "".join(word.values()), list(word)))
@@ -136,21 +145,25 @@ def _constant(value: Any) -> Any:
     return value if value.ndim else value.item()
 
 
-def _is_rotation(angle: Any, is_narrow: bool, terms: Any) -> bool:
+def _is_rotation(angle: Any, num_wires: int, num_words: int) -> bool:
     """Whether to take an angle as real. If it is traced, `read_step` checks that it is."""
     if not np.iscomplexobj(plain(angle)):
         return True
-    value = known(plain(angle))
+    value, is_narrow = known(plain(angle)), num_wires <= _CHEAP_MATRIX_WIRES
     if is_traced(value):
         # A matrix is right for any value, but is too slow for the usual `exp(word, 1j * t)`.
-        return len(terms) == 1 or not is_narrow
+        return num_words == 1 or not is_narrow
     # At zero, an angle does not show whether it will move along the real axis.
     is_unclear = may_vary(angle) and is_narrow and not value.any()
     return bool(is_real(value)) and not is_unclear
 
 
 def _commute(words: Sequence[Any], wires: Any) -> bool:
-    """Whether all Pauli words commute. It is enough that a basis of the group they span does."""
+    """Whether all Pauli words commute. It is enough that a basis of the group they span does.
+
+    A word is an integer with a bit for each wire that it flips, and one for each that it signs.
+    Two words commute if the flips of each meet the signs of the other an even number of times.
+    """
     bit_of = {label: 1 << position for position, label in enumerate(wires)}
     width = len(bit_of)
     basis: list[int] = []

@@ -1,7 +1,7 @@
 """The measurements that are read from the final state outside JAX's compiled program."""
 
 # PennyLane makes its names at run time, and the types inferred for them are wrong.
-# pyright: reportAttributeAccessIssue=false, reportArgumentType=false
+# pyright: reportAttributeAccessIssue=false, reportArgumentType=false, reportCallIssue=false
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,7 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 import pennylane as qml
 from pennylane.devices.qubit import apply_operation, measure, measure_final_state
-from pennylane.measurements import (DensityMatrixMP, ExpectationMP, MutualInfoMP, PurityMP, StateMP, VarianceMP, VnEntropyMP)
+from pennylane.measurements import (
+    DensityMatrixMP,
+    ExpectationMP,
+    MutualInfoMP,
+    PurityMP,
+    StateMP,
+    VarianceMP,
+    VnEntropyMP,
+)
 from pennylane.ops import Prod, SProd, Sum
 from pennylane.tape import QuantumScript
 

@@ -1,6 +1,10 @@
 """Making PennyLane operators without recording them on anyone's tape."""
 
+# PennyLane makes its names at run time, and the types inferred for them are wrong.
+# pyright: reportAttributeAccessIssue=false
+
 import contextlib
+import threading
 from collections.abc import Iterator
 
 import pennylane as qml
@@ -13,5 +17,9 @@ def unrecorded() -> Iterator[None]:
     PennyLane has one stack of open tapes for the whole process, and `stop_recording` alone would
     hide the tape that another thread is recording. Opening a queue takes PennyLane's lock first.
     """
-    with qml.queuing.AnnotatedQueue(), qml.QueuingManager.stop_recording():
+    # JAX runs callbacks on threads of its own, which Python calls dummies. They must not wait for
+    # the lock, because its holder may be waiting for their result.
+    is_callback = threading.current_thread().name.startswith("Dummy")
+    lock = contextlib.nullcontext() if is_callback else qml.queuing.AnnotatedQueue()
+    with lock, qml.QueuingManager.stop_recording():
         yield

@@ -84,7 +84,7 @@ def sparse_observable(op: Any, wires: Wires) -> Observable:
         weights = _walsh_hadamard(line) / size
         (all_signs,) = np.nonzero(np.abs(weights) > 1e-15 * np.abs(line).max())
         if flips == 0 and len(all_signs) > len(wires) ** 2:
-            diagonal = DiagonalObservable(line.real, wires)
+            diagonal = DiagonalObservable(np.real(line), wires)
             continue
         if len(words) + len(all_signs) > most_words:
             return _dense_observable(op, wires)

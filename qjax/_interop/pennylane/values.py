@@ -1,5 +1,8 @@
 """The numbers that PennyLane's operators hold, and the checks on them."""
 
+# PennyLane makes its names at run time, and the types inferred for them are wrong.
+# pyright: reportAttributeAccessIssue=false
+
 from typing import Any
 
 import jax
@@ -43,8 +46,8 @@ def known(value: Any) -> Any:
 
 
 def array_module(*values: Any) -> Any:
-    """NumPy, which keeps double precision and compiles nothing, unless a value is traced."""
-    return jnp if any(map(is_traced, values)) else np
+    """NumPy, which keeps double precision and compiles nothing, unless a value is JAX's."""
+    return jnp if any(isinstance(value, jax.Array) for value in values) else np
 
 
 def is_real(value: Any) -> Any:
@@ -88,7 +91,7 @@ class Checks:
         return value.real
 
     def require_near(self, value: Any, target: Any, message: str) -> None:
-        """`value` comes from `known` numbers, and differs from `target` if they are not unitary."""
+        """Requires that `value`, which is made of `known` numbers, is `target` to three digits."""
         self.require((abs(value - target) <= UNITARY_TOLERANCE).all(), message)
 
     def require_unitary(self, matrix: Any, message: str) -> None:

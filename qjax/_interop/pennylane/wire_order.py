@@ -3,7 +3,7 @@
 # PennyLane makes its names at run time, and the types inferred for them are wrong.
 # pyright: reportAttributeAccessIssue=false, reportArgumentType=false
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pennylane.devices.default_qubit import stopping_condition
@@ -14,26 +14,26 @@ from pennylane.tape import QuantumScript
 from qjax._interop.pennylane.decomposition import PREPARATIONS
 from qjax._interop.pennylane.recording import unrecorded
 
-Labels = dict[Hashable, None]  # a set that keeps its order
+Labels = dict[Any, None]  # a set that keeps its order
 
 # PennyLane's circuit for a state preparation has some 2**wires gates.
 _WIDEST_EXPANDED_PREPARATION = 6
 
 
-def with_default_order(tape: QuantumScript) -> tuple[QuantumScript, list[Hashable]]:
+def with_default_order(tape: QuantumScript) -> tuple[QuantumScript, list[Any]]:
     """An equivalent tape, and the order of its wires.
 
     `default.qubit` first decomposes the operators that it has no matrix for. It then orders the
     wires by number if they are 0 to n - 1, and by first use if not.
     """
-    acted_on: Labels = {}
-    operations = list(tape.operations)
+    operations: list[Any] = list(tape.operations)
     start = operations[:1] if operations and isinstance(operations[0], StatePrepBase) else []
-    acted_on.update(dict.fromkeys(label for op in start for label in op.wires))
+    acted_on: Labels = dict.fromkeys(label for op in start for label in op.wires)
     with unrecorded():
         operations = [*start, *_expanded(operations[len(start) :], acted_on)]
 
-    measured = {label for m in tape.measurements for label in m.wires}
+    measurements: list[Any] = tape.measurements
+    measured = {label for m in measurements for label in m.wires}
     order = [*acted_on, *(measured - set(acted_on))]
     work_wires = [label for op in operations for label in getattr(op, "work_wires", ())]
     groups = acted_on, order, [*order, *work_wires]
@@ -61,7 +61,7 @@ def _expanded(operations: Iterable[Any], acted_on: Labels) -> Iterator[Operator]
             yield from _expanded(op.decomposition(), acted_on)
 
 
-def _wide_preparation_order(op: Any) -> list[Hashable] | None:
+def _wide_preparation_order(op: Any) -> list[Any] | None:
     """The order of a state preparation whose circuit is too long to build for this."""
     base = op.base if isinstance(op, Adjoint) else op
     if not isinstance(base, PREPARATIONS) or len(op.wires) <= _WIDEST_EXPANDED_PREPARATION:
