@@ -19,8 +19,9 @@ from pennylane.math import Interface
 from pennylane.measurements import ClassicalShadowMP, SampleMeasurement, ShadowExpvalMP
 from pennylane.tape import QuantumScript
 
-from qjax._interop.pennylane import job
+from qjax._interop.pennylane import job, readout
 from qjax._interop.pennylane.derivatives import Trainable
+from qjax._interop.pennylane.values import is_differentiated
 
 NAME = "qjax.qubit"
 _JAX = (Interface.JAX, Interface.JAX_JIT)
@@ -39,16 +40,15 @@ def _prepare(tape: QuantumScript, wires: Any) -> Any:
 @qml.transform
 def _differentiable_readout(tape: QuantumScript) -> Any:
     """Leaves to the user's framework the readouts that the device cannot differentiate."""
-    data = [value for m in tape.measurements if m.obs is not None for value in m.obs.data]
-    if job.reads_directly(tape) and not any(map(_is_differentiated, data)):
+    if all(map(_has_device_gradient, tape.measurements)):
         return (tape,), null_postprocessing
-    tape, read = job.through_state(tape)
+    tape, read = readout.through_state(tape, _has_device_gradient)
     return (tape,), lambda results: read(results[0])
 
 
-def _is_differentiated(value: Any) -> bool:
-    # PennyLane's own arrays ask for a gradient by default, also where none is being taken.
-    return qml.math.requires_grad(value) and not isinstance(value, np.ndarray)
+def _has_device_gradient(measurement: Any) -> bool:
+    data = () if measurement.obs is None else measurement.obs.data
+    return job.is_direct(measurement) and not any(map(is_differentiated, data))
 
 
 def _autograd_order(value: Any) -> int:
@@ -56,6 +56,17 @@ def _autograd_order(value: Any) -> int:
     if not isinstance(value, ArrayBox):
         return 0
     return 1 + _autograd_order(qml.math.to_numpy(value, max_depth=1))
+
+
+def _hidden_interface(tape: QuantumScript) -> Interface:
+    """The framework of weights that PennyLane overlooks: `IQP` keeps its own among its options."""
+    options = [op.hyperparameters for op in tape.operations if not op.data]
+    for value in jax.tree.leaves(options):
+        if isinstance(value, ArrayBox):
+            return Interface.AUTOGRAD
+        if hasattr(value, "grad_fn") and value.requires_grad:
+            return Interface.TORCH
+    return Interface.NUMPY
 
 
 def _for_torch(vjp: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -130,6 +141,8 @@ class QjaxQubit(Device):
         config = dataclasses.replace(config, convert_to_numpy=not is_traced_through)
         if not self.supports_derivatives(config, circuit):
             return config
+        if config.interface == Interface.NUMPY and circuit is not None:
+            config = dataclasses.replace(config, interface=_hidden_interface(circuit))
         data = [] if circuit is None else circuit.get_parameters(trainable_only=False)
         order = max([config.derivative_order, *map(_autograd_order, data)])
         if is_traced_through:
@@ -172,16 +185,24 @@ class QjaxQubit(Device):
 
     def _execute(self, tape: QuantumScript, expects_vjp: bool) -> Any:
         tape = job.prepared(tape, self.wires, NAME)
-        if not job.reads_directly(tape):
-            tape, read = job.through_state(tape, self._rng)
-            return read(self._execute(tape, False))
+        if job.reads_directly(tape):
+            return self._simulate(tape, expects_vjp)
+        if tape.shots:
+            tape, read = readout.through_samples(tape, self._rng)
+        else:
+            tape, read = readout.through_state(tape)
+        return read(self._simulate(tape, expects_vjp=False))
+
+    def _simulate(self, tape: QuantumScript, expects_vjp: bool) -> Any:
         if any(isinstance(value, jax.Array) for value in tape.get_parameters(trainable_only=False)):
-            return job.as_result(job.run(*job.pack(tape, self._c_dtype)[:3]))
+            return job.as_result(job.pack(tape, self._c_dtype).run())
         with self._on_host() as dtype:
             if expects_vjp and tape.trainable_params:
-                self._last_executed = Trainable(tape, dtype)
-                return self._last_executed.result()
-            return job.as_result([np.array(x)[()] for x in job.run(*job.pack(tape, dtype)[:3])])
+                # Another thread may replace the stored tape at any time, so it is not read back.
+                trainable = Trainable(tape, dtype)
+                self._last_executed = trainable
+                return trainable.result()
+            return job.as_result([np.array(x)[()] for x in job.pack(tape, dtype).run()])
 
     def _trainable(self, tape: QuantumScript, dtype: Any) -> Trainable:
         ready = job.prepared(tape, self.wires, NAME)
