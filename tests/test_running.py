@@ -136,3 +136,14 @@ def test_counts_follow_the_order_of_wires():
 def test_bad_calls(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_wires_in_any_order(rng):
+    state, wires = oracle.random_state(rng, 8), (3, 1, 5, 0, 2, 7, 4, 6)
+    moved = state.reshape((2,) * 8).transpose(wires).reshape(32, 8)
+    close(qj.probs(state, wires), abs(moved.ravel()) ** 2)
+    close(qj.density_matrix(state, wires[:5]), moved @ moved.conj().T)
+    diagonal = rng.normal(size=256)
+    close(
+        qj.expval(state, qj.DiagonalObservable(diagonal, wires)), abs(moved.ravel()) ** 2 @ diagonal
+    )

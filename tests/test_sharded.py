@@ -20,7 +20,9 @@ from tests.oracle import close
 
 def make_mesh(*shape, kind=AxisType.Auto):
     devices = jax.devices("cpu")[: np.prod(shape)]
-    return jax.make_mesh(shape, ("rows", "columns")[: len(shape)], (kind,) * len(shape), devices=devices)
+    return jax.make_mesh(
+        shape, ("rows", "columns")[: len(shape)], (kind,) * len(shape), devices=devices
+    )
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,19 @@ from jax.typing import ArrayLike
 
 from qjax import _run
 from qjax._analysis.spectrum import gram, schmidt_entropy
+from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.values import as_numbers
-from qjax._circuit.wires import MAX_WIRES, WiresLike, as_count, as_width, as_wires, check_in_range
+from qjax._circuit.wires import (
+    MAX_WIRES,
+    Wires,
+    WiresLike,
+    as_count,
+    as_width,
+    as_wires,
+    check_in_range,
+)
+from qjax._runtime.arithmetic import reorder_wires
 from qjax._simulate import Source, as_state, complex_dtype
 
 if TYPE_CHECKING:
@@ -98,10 +108,14 @@ def _bipartition(source: Source, wires: WiresLike, owner: str) -> Array:
     state, kept = state_of(source, f"state of {owner}"), as_wires(wires, owner)
     n, batch = _num_wires(state), state.shape[:-1]
     check_in_range(kept, n, owner)
-    axes = [len(batch) + wire for wire in kept]
-    front = range(len(batch), len(batch) + len(kept))
-    moved = jnp.moveaxis(state.reshape(batch + (2,) * n), axes, front)
-    return moved.reshape(*batch, 1 << len(kept), 1 << (n - len(kept)))
+    return _with_leading(state, kept).reshape(*batch, 1 << len(kept), 1 << (n - len(kept)))
+
+
+@bounded_jit(1)
+def _with_leading(state: Array, wires: Wires) -> Array:
+    held = range(_num_wires(state))
+    target = [*wires, *(wire for wire in held if wire not in wires)]
+    return jnp.vectorize(lambda one: reorder_wires(one, held, target), signature="(n)->(n)")(state)
 
 
 def _smaller_side(matrix: Array) -> Array:

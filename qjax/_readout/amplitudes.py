@@ -9,6 +9,7 @@ from jax import Array
 from qjax._circuit.wires import Wires
 from qjax._compiler.device_actions import Split
 from qjax._readout.final_state import FinalState, Readout
+from qjax._runtime.arithmetic import reorder_wires
 from qjax._runtime.devices import device_bits
 from qjax._runtime.direct import from_planes
 from qjax._runtime.sums import Folding, total
@@ -38,17 +39,13 @@ class Marginals(Readout):
         marginal = total(squares, folding.others).ravel()
         order = [wire for wire in state.wires if wire in self.wires]
         if self.is_split(state.split):
-            return _reordered(marginal, order, self.wires[state.split.wires :])
+            return reorder_wires(marginal, order, self.wires[state.split.wires :])
 
         # A device's share is zero but for the outcomes that its own number spells.
         global_wires = [wire for wire in self.wires if wire < state.split.wires]
         for bit in reversed(device_bits(state.split, global_wires)):
             marginal = jnp.concatenate([jnp.where(bit == value, marginal, 0) for value in (0, 1)])
-        return state.over_devices(_reordered(marginal, global_wires + order, self.wires))
+        return state.over_devices(reorder_wires(marginal, global_wires + order, self.wires))
 
     def is_split(self, split: Split) -> bool:
         return self.wires[: split.wires] == tuple(range(split.wires))
-
-
-def _reordered(vector: Array, source: list[int], target: Wires) -> Array:
-    return vector.reshape((2,) * len(source)).transpose([*map(source.index, target)]).ravel()

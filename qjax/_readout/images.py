@@ -16,7 +16,7 @@ from qjax._compiler.device_actions import Split
 from qjax._compiler.layout import PLANE
 from qjax._readout.final_state import FinalState
 from qjax._readout.observables import Numbers, Product, Sum
-from qjax._runtime.arithmetic import as_dtype, real_matrix, take_rows
+from qjax._runtime.arithmetic import as_dtype, real_matrix, reorder_wires, take_rows
 from qjax._runtime.devices import device_bits, device_factors, from_partner
 from qjax._runtime.expectation import ApplyWords, WordSum
 from qjax._runtime.primitive import run_rule
@@ -116,7 +116,7 @@ def _apply_array(state: FinalState, array: Array, wires: Wires) -> Array:
 
 def _apply_diagonal(state: FinalState, tensor: Array, wires: list[int]) -> Array:
     folding = Folding.of((PLANE, *state.wires), wires)
-    in_order = tensor.transpose([wires.index(wire) for wire in state.wires if wire in wires])
+    in_order = reorder_wires(tensor.ravel(), wires, [w for w in state.wires if w in wires])
     shape = [1 if axis in folding.others else size for axis, size in enumerate(folding.shape)]
     factors = spread(as_dtype(in_order, state.planes.dtype).reshape(shape), folding.shape)
     return factors.ravel() * state.planes
@@ -124,8 +124,7 @@ def _apply_diagonal(state: FinalState, tensor: Array, wires: list[int]) -> Array
 
 def _apply_matrix(state: FinalState, matrix: Array, wires: list[int]) -> Array:
     real = real_matrix(as_dtype(matrix, jnp.result_type(state.planes, 1j)))
-    shape = (2,) * (1 + len(state.wires))
-    axes = [0, *(1 + state.wires.index(wire) for wire in wires)]
-    leading = jnp.moveaxis(state.planes.reshape(shape), axes, range(len(axes)))
-    product = long_matmul(real, leading.reshape(len(real), -1))
-    return jnp.moveaxis(product.reshape(shape), range(len(axes)), axes).ravel()
+    held = (PLANE, *state.wires)
+    leading = (PLANE, *wires, *(wire for wire in state.wires if wire not in wires))
+    rows = reorder_wires(state.planes, held, leading).reshape(len(real), -1)
+    return reorder_wires(long_matmul(real, rows).ravel(), leading, held)

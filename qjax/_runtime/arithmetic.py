@@ -9,10 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from qjax._compiler.bit_tables import shifts, xor_tables
 from qjax._compiler.steps import SignedTerms
 from qjax._runtime.sums import long_dot
 
 HIGHEST = lax.Precision.HIGHEST
+# XLA transposes many axes slowly, and in JAX 0.11 can take minutes to compile eight of them.
+_MOST_TRANSPOSED_AXES = 4
 SMALL_STATE = 1 << 15  # reals, below which starting a kernel costs more than running it
 
 
@@ -93,6 +96,23 @@ def outer_xor(parts: Sequence[Array]) -> Array:
     return functools.reduce(
         lambda high, low: (high[:, None] ^ low[None]).ravel(), map(jnp.asarray, parts)
     )
+
+
+def reorder_wires(array: Array, source: Sequence[int], target: Sequence[int]) -> Array:
+    """`array`, whose first axis is indexed by the wires `source`, indexed by `target` instead."""
+    runs: list[list[int]] = []  # of positions in `source` that stay together
+    for position in map(source.index, target):
+        if runs and runs[-1][-1] == position - 1:
+            runs[-1].append(position)
+        else:
+            runs.append([position])
+    if len(runs) > _MOST_TRANSPOSED_AXES:
+        columns = [1 << shifts(source)[wire] for wire in reversed(target)]
+        return take_rows(array, outer_xor(xor_tables(columns)))
+    in_source = sorted(runs)
+    folded = array.reshape((*(1 << len(run) for run in in_source), *array.shape[1:]))
+    axes = [*map(in_source.index, runs), *range(len(runs), folded.ndim)]
+    return folded.transpose(axes).reshape(array.shape)
 
 
 def in_rows(state: Array, run: int) -> Array:

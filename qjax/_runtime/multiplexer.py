@@ -15,7 +15,7 @@ from qjax._kernels import multiplexer as kernels
 from qjax._kernels.mosaic import with_twin
 from qjax._kernels.rotations import Quad, Waves, rotate, slopes, torques, unrotate
 from qjax._runtime import sums
-from qjax._runtime.arithmetic import Setting, cos_sin
+from qjax._runtime.arithmetic import Setting, cos_sin, reorder_wires
 from qjax._runtime.dispatch import uses_kernel
 from qjax._runtime.rules import Backward, Operand, Rules
 
@@ -114,8 +114,7 @@ def _angles(use: TableUse, table: Array, batch_leads: bool) -> Array:
     active, branches = int("0" + action.controls, 2), 1 << len(action.controls)
     padding = (active * len(table), (branches - active - 1) * len(table))
     table = jnp.pad(table, [padding] + [(0, 0)] * len(batch))
-    bits = table.reshape((2,) * len(use.bits) + batch)
-    table = bits.transpose(*use.bits, *range(len(use.bits), bits.ndim)).reshape(table.shape)
+    table = reorder_wires(table, range(len(use.bits)), use.bits)
     return jnp.moveaxis(table, 0, -1) if batch_leads else table
 
 

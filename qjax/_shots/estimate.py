@@ -18,6 +18,7 @@ from qjax._caching import bounded_jit
 from qjax._circuit.wires import Wires, as_count
 from qjax._readout.final_state import FinalState, Readout
 from qjax._readout.observables import Observables, list_observables, measured_bases
+from qjax._runtime.arithmetic import reorder_wires
 from qjax._runtime.direct import from_planes
 from qjax._shifts import Rule, Spectrum, separate_angles, shift_table
 from qjax._shots.bits import check_key
@@ -78,9 +79,8 @@ class _MeasuredFirst(Readout):
     wires: Wires
 
     def __call__(self, state: FinalState, numbers: Any) -> Array:
-        tensor = from_planes(state.planes).reshape((2,) * len(state.wires))
-        axes = list(map(state.wires.index, self.wires))
-        return jnp.moveaxis(tensor, axes, range(len(axes))).ravel()
+        others = [wire for wire in state.wires if wire not in self.wires]
+        return reorder_wires(from_planes(state.planes), state.wires, [*self.wires, *others])
 
 
 def _refuse(what: str) -> NoReturn:

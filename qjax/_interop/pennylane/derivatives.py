@@ -9,6 +9,7 @@ import numpy as np
 from pennylane.exceptions import DeviceError
 from pennylane.tape import QuantumScript
 
+from qjax._caching import bounded_jit
 from qjax._interop.pennylane.job import Job, as_result, pack, run
 
 
@@ -16,18 +17,18 @@ def _of_wanted(job: Job, arrays: list[Any], observables: Any) -> Callable[[dict[
     return lambda wanted: run(job, [wanted.get(i, a) for i, a in enumerate(arrays)], observables)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@bounded_jit(0, size=Job.size)
 def _linearize(job: Job, arrays: list[Any], observables: Any, wanted: dict[int, Any]) -> Any:
     return jax.vjp(_of_wanted(job, arrays, observables), wanted)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@bounded_jit(0, size=Job.size)
 def _pull_back(job: Job, pullback: Any, cotangents: Any) -> dict[int, Any]:
     """`job` is here only as the key that the compiled program is kept under."""
     return pullback(cotangents)[0]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@bounded_jit(0, 1, size=lambda job, mode: job.size())
 def _jacobian(job: Job, mode: Any, arrays: list[Any], observables: Any, wanted: Any) -> Any:
     return mode(_of_wanted(job, arrays, observables))(wanted)
 

@@ -17,6 +17,7 @@ from pennylane.devices.preprocess import validate_device_wires
 from pennylane.measurements import ExpectationMP, ProbabilityMP, StateMP, VarianceMP
 from pennylane.tape import QuantumScript
 
+from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.observables import Observable
 from qjax._circuit.wires import Wires
@@ -105,6 +106,10 @@ class Job(NamedTuple):
     def has_complex_result(self) -> bool:
         return any(verb is state for verb, _ in self.verbs)
 
+    def size(self) -> int:
+        """The number of its gates."""
+        return sum(len(layer) for _, layer, _ in self.calls)
+
 
 class Packed(NamedTuple):
     """The arguments of `run`, and the indices among the tape's parameters that each array holds.
@@ -179,7 +184,7 @@ def run(
     return results if validity is None else tuple(validity * result for result in results)
 
 
-_compiled_run = jax.jit(run, static_argnums=0)
+_compiled_run = bounded_jit(0, size=Job.size)(run)
 
 
 def _run_one(job: Job, observables: list[Any], arrays: list[Any]) -> tuple[Array, ...]:

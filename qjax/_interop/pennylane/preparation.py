@@ -17,6 +17,7 @@ from qjax._circuit.register_gates import MuxRY
 from qjax._circuit.values import is_traced
 from qjax._circuit.wires import Wires, as_wires
 from qjax._interop.pennylane.values import array_module
+from qjax._runtime.arithmetic import reorder_wires
 
 
 def amplitudes_of(state: Any, normalize: bool) -> Any:
@@ -45,7 +46,7 @@ def product_state(parts: Sequence[tuple[Wires, Array]], num_wires: int) -> Array
     others = [wire for wire in range(num_wires) if wire not in order]
     product = functools.reduce(jnp.kron, (amplitudes for _, amplitudes in parts))
     padded = jnp.pad(product, (0, (1 << num_wires) - len(product)))
-    return padded.reshape((2,) * num_wires).transpose(np.argsort(others + order)).ravel()
+    return reorder_wires(padded, others + order, range(num_wires))
 
 
 def mottonen(state: Any, wires: Any) -> list[Gate]:

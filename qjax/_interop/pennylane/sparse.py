@@ -14,6 +14,7 @@ from qjax._circuit.observables import DiagonalObservable, Hermitian, Observable,
 from qjax._circuit.wires import Wires
 from qjax._interop.pennylane.operations import describe
 from qjax._interop.pennylane.values import UnsupportedError
+from qjax._runtime.arithmetic import reorder_wires
 
 _MOST_WORDS = 100_000
 _WIDEST_DENSE = 12
@@ -56,8 +57,9 @@ class StateProjector(NamedTuple):
 def mean_and_variance(
     matrix: SparseMatrix | StateProjector, wires: Wires, state: Array
 ) -> tuple[Array, Array]:
-    tensor = state.reshape((2,) * (len(state).bit_length() - 1))
-    columns = jnp.moveaxis(tensor, wires, range(len(wires))).reshape(1 << len(wires), -1)
+    held = range(len(state).bit_length() - 1)
+    leading = [*wires, *(wire for wire in held if wire not in wires)]
+    columns = reorder_wires(state, held, leading).reshape(1 << len(wires), -1)
     product = matrix.times(columns)
     mean = (columns.conj() * product).real.sum()
     # Taking the mean off first avoids the cancellation in ⟨H²⟩ - ⟨H⟩².

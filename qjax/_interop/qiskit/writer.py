@@ -21,7 +21,7 @@ from qjax._interop.qiskit.names import SHARED_GATES
 STANDARD_GATES = {
     name: gate.base_class for name, gate in library.get_standard_gate_name_mapping().items()
 }
-_CLASSES = {gate.name: STANDARD_GATES[name] for name, gate in SHARED_GATES.items()}
+_CLASSES = {gate: STANDARD_GATES[name] for name, gate in SHARED_GATES.items()}
 
 # A matrix or a table doubles in size with each control. Past these numbers of controls it is
 # cheaper to decompose it without them, and to control each gate of that.
@@ -93,8 +93,8 @@ def _write_gate(circuit: QuantumCircuit, gate: Gate) -> None:
     wires = form.controls + form.layer[0]
     if not all(np.isfinite(value).all() for value in gate.parameters):
         raise ValueError(f"{gate!r} cannot be exported, because its numbers are not all finite.")
-    if gate.name in _CLASSES:
-        operation = _CLASSES[gate.name](*map(float, gate.parameters))
+    if form.type in _CLASSES:
+        operation = _CLASSES[form.type](*map(float, gate.parameters))
         operation = operation.inverse() if form.inverse else operation
         _append(circuit, operation, wires, form.control_values)
         return
