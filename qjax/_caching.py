@@ -28,6 +28,7 @@ _MANY_PROGRAMS = 32
 _MAPPINGS = Path("/proc/self/maps")
 _COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
 
+Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -104,7 +105,7 @@ jax.monitoring.register_event_duration_secs_listener(_functions.note_event)
 
 def bounded_jit(
     *static_argnums: int, size: Callable[..., int] = lambda *static: 0
-) -> Callable[[Function], Function]:
+) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """As `jax.jit`, for positional arguments, with programs that are freed when they go unused.
 
     `size` takes the static arguments, and counts the gates and words that they hold.

@@ -92,7 +92,7 @@ def unbatched_like(primal: Array, cotangent: Array) -> Array:
     return cotangent.sum(axis=range(primal.ndim, cotangent.ndim))
 
 
-def outer_xor(parts: Sequence[Array]) -> Array:
+def outer_xor(parts: Sequence[Any]) -> Array:
     return functools.reduce(
         lambda high, low: (high[:, None] ^ low[None]).ravel(), map(jnp.asarray, parts)
     )
