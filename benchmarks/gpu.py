@@ -88,7 +88,15 @@ def main():
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the tests share the card
     if jax.default_backend() != "gpu":
         raise SystemExit("JAX sees no GPU. Without one, run python -m benchmarks.gpu_compile.")
-    tests = [sys.executable, "-m", "pytest", "-q", "-o", "addopts=", "tests/kernels/test_twins.py"]
+    tests = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-o",
+        "addopts=",
+        "tests/kernels/test_against_xla.py",
+    ]
     status = 0 if skip_tests else subprocess.call(tests, cwd=Path(__file__).parents[1])
 
     bandwidth = _bandwidth()

@@ -15,6 +15,17 @@ from qjax._analysis.states import (
     purity,
     tensor,
 )
+from qjax._api.plan import Plan, plan
+from qjax._api.registers import (
+    block_encode,
+    circulant_apply,
+    circulant_matrix,
+    hadamard_test,
+    postselect,
+)
+from qjax._api.run import expval, probs, state, unitary, variance
+from qjax._api.sampling import counts, sample
+from qjax._api.states import amplitudes, basis_state, unitary_from
 from qjax._circuit.circuit import Circuit, Gates, adjoint, ctrl
 from qjax._circuit.gate import Gate
 from qjax._circuit.gates import (
@@ -84,17 +95,6 @@ from qjax._interop.convert import (
     to_qasm,
     to_qiskit,
 )
-from qjax._plan import Plan, plan
-from qjax._registers import (
-    block_encode,
-    circulant_apply,
-    circulant_matrix,
-    hadamard_test,
-    postselect,
-)
-from qjax._run import expval, probs, state, unitary, variance
-from qjax._sampling import counts, sample
-from qjax._states import amplitudes, basis_state, unitary_from
 
 __version__ = "0.1.0"
 

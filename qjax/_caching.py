@@ -20,9 +20,11 @@ MAX_FUNCTIONS = 256
 MAX_MAPPINGS = 15_000  # of the whole process
 MAX_SIZE = 500_000  # gates and words in all, each of which takes about a kilobyte to plan
 
-# The mappings may be those of the caller's own programs, so the latest few functions always stay.
-_ALWAYS_KEPT = 8
-# Each shape and transformation compiles a program. A function that has so many is not spared.
+# The mappings may be those of the caller's own programs, so the latest few functions stay until the
+# process has so many more.
+_LATEST = 8
+_SPARE_MAPPINGS = 3_000
+# Each shape and transformation compiles a program. Even the function in use goes if it has so many.
 _MANY_PROGRAMS = 32
 
 _MAPPINGS = Path("/proc/self/maps")
@@ -54,6 +56,7 @@ class _JittedFunctions:
         self._clock = itertools.count()
         self._latest: _Entry | None = None
         self._has_compiled = False
+        self._others_mappings = 0
 
     def get(self, key: Hashable, make: Callable[[], _Entry]) -> Callable[..., Any]:
         with self._lock:
@@ -74,22 +77,33 @@ class _JittedFunctions:
             self._has_compiled = True
 
     def _evict(self) -> None:
-        # Entries are not named here, since a name would keep their programs alive.
-        oldest_first = sorted(self._entries.items(), key=lambda item: item[1].last_use)
-        keys = [key for key, _ in oldest_first]
-        crowded = [key for key, entry in oldest_first if entry.programs > _MANY_PROGRAMS]
-        del oldest_first
-
+        # Only keys are named here, since a name for an entry would keep its programs alive.
+        by_use = sorted((entry.last_use, key) for key, entry in self._entries.items())
+        keys = [key for _, key in by_use]
         size = sum(entry.size for entry in self._entries.values())
-        while len(keys) > _ALWAYS_KEPT and (len(keys) > MAX_FUNCTIONS or size > MAX_SIZE):
+        while len(keys) > _LATEST and (len(keys) > MAX_FUNCTIONS or size > MAX_SIZE):
             size -= self._entries.pop(keys.pop(0)).size
+        if not self._has_compiled:
+            return
 
-        if self._has_compiled:
-            self._has_compiled = False
-            for key in keys[:-_ALWAYS_KEPT] + crowded:
-                if count_mappings() <= MAX_MAPPINGS:
-                    break
-                self._entries.pop(key, None)
+        self._has_compiled = False
+        if self._drop_until(MAX_MAPPINGS, keys[:-_LATEST]):
+            self._others_mappings = 0
+            return
+        is_crowded = self._entries[keys[-1]].programs > _MANY_PROGRAMS
+        limit = max(MAX_MAPPINGS, self._others_mappings) + _SPARE_MAPPINGS
+        latest = keys[-_LATEST:] if is_crowded else keys[-_LATEST:-1]
+        if not self._drop_until(limit, latest):
+            # The rest are not ours to free, and compiling ours over and over would not help.
+            self._others_mappings = count_mappings()
+
+    def _drop_until(self, limit: int, keys: list[Hashable]) -> bool:
+        """Drops entries until the process has at most `limit` mappings, and says if it has."""
+        for key in keys:
+            if count_mappings() <= limit:
+                return True
+            del self._entries[key]
+        return count_mappings() <= limit
 
     def cache_clear(self) -> None:
         """What `jax.clear_caches` calls."""

@@ -8,7 +8,14 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import ArrayLike, DTypeLike
 
-from qjax._layer import Initializer, Initializers, Shapes, make_weights, map_samples, uniform_angles
+from qjax._api.flax_layer import (
+    Initializer,
+    Initializers,
+    Shapes,
+    make_weights,
+    map_samples,
+    uniform_angles,
+)
 
 __all__ = ["QuantumLayer"]
 

@@ -138,6 +138,25 @@ def test_a_variance_is_not_lost_in_its_mean(offset, initial, mesh):
     close(found, [0.01 * np.sin(0.3) ** 2, 0.01 * np.sin(0.6)], 1e-6)
 
 
+@pytest.mark.parametrize("form", ["matrix", "state"])
+def test_nor_is_it_lost_in_the_rounding_of_the_norm(form):
+    def variance(angle):
+        idle = qj.repeat(lambda: [RY(0.3, 1), RX(0.2, 1)], times=1000)
+        hadamard = qj.Operator(np.array([[1, 1], [1, -1]]) / 2**0.5, 0)
+        circuit = Circuit(2, [RY(angle, 0), qj.CZ((0, 1)), idle, hadamard, H(0)])
+        source = circuit if form == "matrix" else qj.state(circuit)
+        return qj.variance(source, 0.1 * Z(0) + 0 * Z(1) - 1e4)
+
+    found = jax.jit(jax.value_and_grad(variance))(0.3)
+    close(found, [0.01 * np.sin(0.3) ** 2, 0.01 * np.sin(0.6)], 2e-6)
+
+
+def test_a_kernel_matrix_of_many_wide_states():
+    xs = np.random.default_rng(0).uniform(0, 3, 8).astype(np.float32)
+    found = qj.kernel_matrix(lambda x: Circuit(18, [H(range(1, 18)), RY(x, 0)]), xs)
+    close(found, np.cos((xs[:, None] - xs.astype(float)) / 2) ** 2, TOLERANCE)
+
+
 def test_a_variance_near_an_eigenstate():
     angles = np.geomspace(1e-4, 1e-2, 12)
     found = qj.variance(Circuit(12, RY(angles, range(12))), [100 * Z(q) for q in range(12)])

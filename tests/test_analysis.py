@@ -231,3 +231,15 @@ def test_a_square_batch_of_states_is_not_taken_for_a_density_matrix():
     rows = np.array([[0.5, 0.75**0.5], [0.75**0.5, 0.5]])
     np.testing.assert_allclose(qj.expval(rows, qj.Z(0)), [-0.5, 0.5])
     np.testing.assert_allclose(qj.state(qj.Circuit(1), np.eye(2) / 2), np.eye(2) / 2)
+
+
+@pytest.mark.parametrize("schmidt", [(1, 0, 0, 0), (0.5, 0.5, 0.5, 0.5), (1, 1e-3, 1e-6, 0)])
+def test_entropy_of_long_rows(schmidt, rng):
+    left, values = oracle.random_unitary(rng, 4), np.array(schmidt) / np.linalg.norm(schmidt)
+    right = np.linalg.qr(oracle.random_state(rng, 11, (4,)).T)[0].T
+    # The same entropy, and the same derivatives, come from rows of four.
+    wide = lambda small: qj.entropy((small @ right).ravel(), (0, 1))  # noqa: E731
+    narrow = lambda small: qj.entropy(small.ravel(), (0, 1))  # noqa: E731
+    found, expected = (jax.value_and_grad(f)(left * values) for f in (wide, narrow))
+    for pair in zip(found, expected):
+        np.testing.assert_allclose(*pair, atol=1e-10)

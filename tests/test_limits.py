@@ -10,8 +10,8 @@ import pytest
 
 import qjax as qj
 from qjax import RY, Circuit, X, Z, _caching
-from qjax._compiler.program import Program
-from qjax._runtime import memory
+from qjax._arrays import memory
+from qjax._program.program import Program
 from tests.oracle import close
 
 pytestmark = pytest.mark.single
@@ -72,6 +72,17 @@ def test_entropy_takes_a_few_copies_of_the_state():
     assert compiled.memory_analysis().temp_size_in_bytes < 8 * 8 * 2**18
 
 
+@pytest.mark.parametrize(("verb", "as_list"), [(qj.variance, True), (qj.expval, False)])
+def test_memory_does_not_grow_with_the_observables(verb, as_list):
+    def copies(count):
+        matrices = [qj.Hermitian(np.eye(4), (wire, wire + 3)) for wire in range(count)]
+        loss = jax.grad(lambda state: verb(state, matrices if as_list else sum(matrices)).sum())
+        compiled = jax.jit(loss).lower(jax.ShapeDtypeStruct((1 << 18,), jnp.complex64)).compile()
+        return compiled.memory_analysis().temp_size_in_bytes / (8 << 18)
+
+    assert copies(8) < copies(3) + 1
+
+
 # Memory
 
 
@@ -99,7 +110,8 @@ def test_what_is_refused_follows_the_plan():
     for too_large in (
         lambda: jax.grad(_energy)(0.1),
         lambda: jax.jit(jax.grad(_energy))(0.1),
-        lambda: jax.vmap(_energy)(jnp.ones(3)),
+        lambda: jax.vmap(_energy)(jnp.ones(2)),
+        lambda: jax.jit(jax.hessian(lambda angles: _energy(angles, 8)))(jnp.ones(8)),
         lambda: qj.unitary(chain(10, 0.1)),
         lambda: _energy(0.1, 12, mesh=mesh),
     ):
@@ -151,7 +163,7 @@ def _compiles(caplog, function, *arguments):
 @pytest.fixture
 def empty_cache(monkeypatch):
     _caching._functions.cache_clear()
-    monkeypatch.setattr(_caching, "_ALWAYS_KEPT", 2)
+    monkeypatch.setattr(_caching, "_LATEST", 2)
 
 
 @pytest.mark.skipif(not _caching.count_mappings(), reason="needs a list of mappings")
@@ -168,6 +180,19 @@ def test_old_programs_are_unmapped_and_a_steady_one_stays(monkeypatch, caplog):
         assert _compiles(caplog, _train, 0) == 0
     assert _caching.count_mappings() < before + 4 * each
     assert _compiles(caplog, _train, 1) > 0
+
+
+@pytest.mark.parametrize(("others", "kept"), [(0, 1), (100, 2)])
+@pytest.mark.usefixtures("empty_cache")
+def test_the_latest_go_too_unless_that_does_not_help(monkeypatch, others, kept):
+    entries = _caching._functions._entries
+    monkeypatch.setattr(_caching, "count_mappings", lambda: others + 10 * len(entries))
+    monkeypatch.setattr(_caching, "MAX_MAPPINGS", 5)
+    monkeypatch.setattr(_caching, "_SPARE_MAPPINGS", 10)
+    monkeypatch.setattr(_caching._functions, "_others_mappings", 0)
+    for size in range(5):
+        _caching.bounded_jit()(lambda x: x + 1)(np.ones(size))
+    assert len(entries) == kept
 
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_FUNCTIONS", 3), ("MAX_SIZE", 100)])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import qjax as qj
-from qjax._shifts import separate_angles
+from qjax._shots.shift_rules import separate_angles
 from tests import oracle
 from tests.oracle import close, differences, random_state
 

@@ -12,14 +12,15 @@ from jax import Array
 from jax.extend.core import jaxpr_as_fun
 from jax.flatten_util import ravel_pytree
 
-from qjax import _run
 from qjax._analysis.states import state_of
+from qjax._api import run
+from qjax._api.arguments import Source, complex_dtype
+from qjax._arrays.sums import row_products
 from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit
+from qjax._circuit.tracing import Skeleton, split_traced
 from qjax._circuit.values import is_traced, widen
-from qjax._runtime.sums import row_products
-from qjax._shifts import Spectrum, separate_angles, shift_table
-from qjax._simulate import Source, complex_dtype
+from qjax._shots.shift_rules import Spectrum, separate_angles, shift_table
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -130,32 +131,35 @@ def _metric_by_shifts(family: Family, flat: Array) -> Array | None:
     Forward mode builds each fused matrix once for every parameter, where this batch shares them
     all. It needs gates with shift rules, and pays off unless many gates share a parameter.
     """
-    found: dict[str, Any] = {}
+    traces: list[tuple[Skeleton, list[Spectrum], np.dtype]] = []
 
     def traced_angles(flat: Array) -> list[Array]:
         if not isinstance(source := family(flat), Circuit):
             return []
         circuit, rules = separate_angles(source)
-        leaves, found["structure"] = jax.tree.flatten(circuit)
-        found["constants"] = [None if is_traced(leaf) else leaf for leaf in leaves]
-        found["rules"] = [rule for rule, leaf in zip(rules, leaves) if is_traced(leaf)]
-        found["dtype"] = complex_dtype(source)
-        if not all(isinstance(rule, Spectrum) for rule in found["rules"]):
+        leaves, skeleton = split_traced(circuit)
+        own_rules = [rule for rule, kept in zip(rules, skeleton.constants) if kept is None]
+        spectra = [rule for rule in own_rules if isinstance(rule, Spectrum)]
+        if len(spectra) < len(own_rules):
             return []
-        return [leaf.astype(np.finfo(found["dtype"]).dtype) for leaf in filter(is_traced, leaves)]
+        dtype = complex_dtype(source)
+        traces.append((skeleton, spectra, dtype))
+        return [leaf.astype(np.finfo(dtype).dtype) for leaf in leaves]
 
     closed, shapes = jax.make_jaxpr(traced_angles, return_shape=True)(flat)
-    rows = sum(shape.size * rule.gaps for shape, rule in zip(shapes, found.get("rules", ())))
+    if not traces:
+        return None
+    ((skeleton, spectra, dtype),) = traces
+    rows = sum(shape.size * spectrum.gaps for shape, spectrum in zip(shapes, spectra))
     if not 0 < rows <= _SHIFTS_A_PARAMETER * len(flat):
         return None
-    entries, shifts, weights = shift_table([rule.state_rule() for rule in found["rules"]], shapes)
+    entries, shifts, weights = shift_table([spectrum.state_rule() for spectrum in spectra], shapes)
     _, unravel = ravel_pytree([jnp.zeros_like(shape) for shape in shapes])
     angles, jacobian = _derivatives(lambda p: ravel_pytree(jaxpr_as_fun(closed)(p))[0], flat)
 
     def shifted_state(entry: Any, shift: Any) -> Array:
-        moved = iter(unravel(angles + shift * (jnp.arange(len(angles)) == entry)))
-        leaves = [next(moved) if leaf is None else leaf for leaf in found["constants"]]
-        return _run.state(found["structure"].unflatten(leaves), dtype=found["dtype"])
+        moved = unravel(angles + shift * (jnp.arange(len(angles)) == entry))
+        return run.state(skeleton.fill(moved), dtype=dtype)
 
     # The last of the batch is the state itself.
     batch = (np.pad(column, (0, 1)) for column in (entries, shifts.astype(angles.dtype)))

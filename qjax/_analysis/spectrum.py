@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from qjax._runtime.sums import row_products
+from qjax._arrays.sums import row_products
 
 _LONGEST_ROW = 1 << 10
 
@@ -19,15 +19,20 @@ def gram(matrix: Array) -> Array:
 
 
 def _shortened(matrix: Array) -> Array:
-    """A matrix with short rows and the same ρ. An SVD of long rows would sum them inaccurately."""
-    *batch, size, length = matrix.shape
-    piece = max(_LONGEST_ROW, 8 * size)
-    if length <= piece:
+    """A square matrix with the same ρ. An SVD of long rows would be slow and inaccurate.
+
+    A square root of ρ would resolve its eigenvalues only to eps. But in ρ's eigenbasis each row has
+    a size of its own, and rows scaled to one size keep their digits in a second product.
+    """
+    size, length = matrix.shape[-2:]
+    if length <= max(_LONGEST_ROW, size):
         return matrix
-    # Each piece of the rows is a triangle times orthonormal rows, and those drop out of ρ.
-    pieces = matrix.mT.reshape(*batch, length // piece, piece, size)
-    triangles = jnp.linalg.qr(pieces, mode="r")
-    return _shortened(lax.collapse(triangles, len(batch), len(batch) + 2).mT)
+    _, basis = jnp.linalg.eigh(gram(matrix))
+    graded = gram(_matmul(basis.conj().mT, matrix))
+    scales = jnp.sqrt(graded.diagonal(axis1=-2, axis2=-1).real)[..., None]
+    scales = jnp.maximum(scales, jnp.finfo(scales.dtype).eps)
+    values, vectors = jnp.linalg.eigh(graded / (scales * scales.mT))
+    return _matmul(basis, scales * vectors * jnp.sqrt(jnp.maximum(values, 0))[..., None, :])
 
 
 def _left_singular(matrix: Array) -> tuple[Array, Array]:

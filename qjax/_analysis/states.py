@@ -7,26 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from qjax import _run
 from qjax._analysis.spectrum import gram, schmidt_entropy
+from qjax._api import run
+from qjax._api.arguments import Source, as_state, complex_dtype
+from qjax._arrays.indexing import reorder_wires
+from qjax._arrays.planes import MAX_WIRES
 from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.values import as_numbers
-from qjax._circuit.wires import (
-    MAX_WIRES,
-    Wires,
-    WiresLike,
-    as_count,
-    as_width,
-    as_wires,
-    check_in_range,
-)
-from qjax._runtime.arithmetic import reorder_wires
-from qjax._simulate import Source, as_state, complex_dtype
+from qjax._circuit.wires import Wires, WiresLike, as_count, as_width, as_wires, check_in_range
 
 if TYPE_CHECKING:
     from jaxtyping import Complex, Float
@@ -35,7 +27,7 @@ if TYPE_CHECKING:
 def state_of(source: Any, what: str) -> Array:
     """A circuit's final state, or a checked state, as a complex array."""
     if isinstance(source, Circuit):
-        return _run.state(source)
+        return run.state(source)
     state, _ = as_state(source, what)
     return jnp.asarray(state).astype(complex_dtype(state))
 
@@ -52,7 +44,7 @@ def _num_wires(state: Array) -> int:
 def _over_one_batch(arrays: list[Array], owner: str) -> list[Array]:
     batches = [array.shape[:-1] for array in arrays]
     try:
-        batch = np.broadcast_shapes(*batches)
+        batch = jnp.broadcast_shapes(*batches)
     except ValueError:
         raise ValueError(
             f"The batches given to {owner} must broadcast, but have shapes {batches}. "
@@ -95,7 +87,7 @@ def tensor(*states: Source) -> Complex[Array, "*batch 2**n"]:
     if not states:
         raise TypeError("tensor takes one or more states, but got none.")
     factors = [state_of(state, f"State {i} of tensor") for i, state in enumerate(states)]
-    as_width(sum(map(_num_wires, factors)), "The number of wires of the product state")
+    as_width(sum(map(_num_wires, factors)), "The number of wires of the product state", MAX_WIRES)
 
     def product(a: Array, b: Array) -> Array:
         return lax.collapse(a[..., :, None] * b[..., None, :], a.ndim - 1)
@@ -191,7 +183,7 @@ def gate_fidelity(
 
 def _matrix_of(value: Any, what: str) -> jax.Array:
     if isinstance(value, Circuit):
-        return _run.unitary(value)
+        return run.unitary(value)
     matrix = jnp.asarray(as_numbers(value, f"{what} of gate_fidelity, unless a Circuit,"))
     if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
         raise ValueError(

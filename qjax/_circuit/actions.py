@@ -1,9 +1,10 @@
 """The three things a gate is made of: rotations, constant matrices and array-valued operators."""
 
 import dataclasses
+import enum
 import functools
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal, Self, TypeGuard
 
 import numpy as np
 
@@ -130,15 +131,20 @@ def _constant_parts(matrix: np.ndarray) -> np.ndarray:
 Unitarity = Literal["known", "assumed", "declared", "unknown"]
 
 
+class ArrayKind(enum.Enum):
+    """What the array of an `ArrayAction` means."""
+
+    MATRIX = enum.auto()
+    PHASES = enum.auto()  # the diagonal `exp(i array)`
+    MULTIPLEXER = enum.auto()  # angles about `axis` for the last wire, addressed by the others
+    CIRCULANT = enum.auto()  # a block for each frequency of a lattice
+
+
 @dataclass(frozen=True)
 class ArrayAction:
-    """An operator given by an array, applied where the first wires equal `controls`.
+    """An operator given by an array, applied where the first wires equal `controls`."""
 
-    "matrix" multiplies by the array, and "phases" by `exp(i array)`. "multiplexer" rotates the
-    last wire about `axis` by the entry that the others address, and "circulant" holds blocks.
-    """
-
-    kind: Literal["matrix", "phases", "multiplexer", "circulant"]
+    kind: ArrayKind
     width: int
     unitarity: Unitarity = "known"
     controls: str = ""
@@ -155,7 +161,7 @@ class ArrayAction:
     @property
     def holds_matrices(self) -> bool:
         """Whether the array is complex, and so may not be unitary. Otherwise it holds angles."""
-        return self.kind in ("matrix", "circulant")
+        return self.kind in (ArrayKind.MATRIX, ArrayKind.CIRCULANT)
 
     @property
     def bases(self) -> str:
@@ -164,3 +170,7 @@ class ArrayAction:
 
 
 Action = Rotation | Constant | ArrayAction
+
+
+def is_array(action: object, kind: ArrayKind) -> TypeGuard[ArrayAction]:
+    return isinstance(action, ArrayAction) and action.kind is kind

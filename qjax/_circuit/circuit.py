@@ -12,7 +12,7 @@ from qjax._circuit.gate import Gate
 from qjax._circuit.rope import Rope
 from qjax._circuit.values import as_bits, is_traced
 from qjax._circuit.wires import (
-    MAX_SPLIT_WIRES,
+    MAX_CIRCUIT_WIRES,
     LayerLike,
     WiresLike,
     as_layer,
@@ -26,10 +26,10 @@ from qjax._circuit.wires import (
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Stacked:
-    """A parameter whose leading axis runs over the passes of the enclosing repeat of `height`."""
+    """A parameter whose leading axis runs over the passes of the repeat of this `nesting`."""
 
     value: Any
-    height: int = field(metadata={"static": True})
+    nesting: int = field(metadata={"static": True})
 
 
 @jax.tree_util.register_dataclass
@@ -39,11 +39,33 @@ class Repeat:
 
     body: tuple["Gate | Repeat", ...]
     times: int = field(metadata={"static": True})
-    height: int = field(metadata={"static": True})  # 1 more than that of any repeat inside
+    nesting: int = field(metadata={"static": True})  # 1 more than that of any repeat inside
     reverse: bool = field(default=False, metadata={"static": True})
 
 
 Node = Gate | Repeat
+
+
+def unstack(parameter: Any) -> tuple[Any, list[int]]:
+    """A parameter's array, and the nesting of the repeat that each leading axis runs over."""
+    nestings = []
+    while isinstance(parameter, Stacked):
+        # The outermost repeat wrapped the array last, so its wrapper lies deepest.
+        nestings.insert(0, parameter.nesting)
+        parameter = parameter.value
+    return parameter, nestings
+
+
+def one_pass(loop: Repeat, index: int) -> tuple[Node, ...]:
+    """The body of an outermost `loop`, with the numbers of the pass `index`."""
+
+    def is_own(value: Any) -> bool:
+        return isinstance(value, Stacked) and value.nesting == loop.nesting
+
+    def pick(value: Any) -> Any:
+        return value.value[index] if is_own(value) else value
+
+    return jax.tree.map(pick, loop.body, is_leaf=is_own)
 
 
 @jax.tree_util.register_pytree_node_class
@@ -62,7 +84,7 @@ class Circuit:
     _gates: Rope[Node]
 
     def __init__(self, n: int, gates: "Gates" = ()) -> None:
-        n = as_width(n, "The number of wires of a Circuit", MAX_SPLIT_WIRES)
+        n = as_width(n, "The number of wires of a Circuit", MAX_CIRCUIT_WIRES)
         parts: list[tuple[Node, ...] | Rope[Node]] = []
         for item in _unnested(gates):
             # A circuit that is no wider has been checked, so extending one does not read it again.
@@ -142,6 +164,11 @@ class Circuit:
 
 Gates = Gate | Repeat | Circuit | Iterable["Gates"]
 _Single = TypeVar("_Single", Gate, Repeat, Circuit)
+
+
+def check_circuit(value: Any) -> None:
+    if not isinstance(value, Circuit):
+        raise TypeError(f"circuit must be a Circuit, but got {value!r}. Write Circuit(n, gates).")
 
 
 def flatten(gates: Gates) -> tuple[Node, ...]:

@@ -15,7 +15,7 @@ from jax import Array
 from qjax._circuit.terms import MAX_DENSE_WIRES, Terms, join_terms
 from qjax._circuit.values import concatenate, zero_like
 from qjax._circuit.wires import Wires
-from qjax._circuit.words import word_masks
+from qjax._circuit.words import signed, word_masks
 
 
 class Lines(NamedTuple):
@@ -80,10 +80,8 @@ def _word_lines(terms: Terms, shift: Mapping[int, int], rows: Any, xp: Any) -> L
     flips, line_of = np.unique(flip, return_inverse=True)
 
     def entries(chosen: slice) -> Any:
-        is_odd = xp.bitwise_count(rows & signs[chosen, None]) % 2 == 1
-        weight = weights[chosen, None]
-        passes = (rows & tested[chosen, None]) == value[chosen, None]
-        return xp.where(is_odd, -weight, weight) * passes
+        masks = (column[chosen, None] for column in (signs, tested, value))
+        return signed(weights[chosen, None], rows, *masks, xp=xp)
 
     shape = (len(flips), rows.size)
     if xp is jnp:

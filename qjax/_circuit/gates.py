@@ -12,6 +12,7 @@ from qjax._circuit.actions import (
     LETTERS,
     Action,
     ArrayAction,
+    ArrayKind,
     Constant,
     Rotation,
     word_matrix,
@@ -179,9 +180,11 @@ MultiRZ = _OneAngle("MultiRZ", None, lambda width, _: (Factor(_pauli_rotation("Z
 
 _PAULI_ROT = GateType("PauliRot", None, lambda _, word: (Factor(_pauli_rotation(word), 0),))
 _GLOBAL_PHASE = GateType("GlobalPhase", 0, _made_of(Rotation(((-1.0, ""),))))
-_DIAGONAL = GateType("Diagonal", None, lambda width, _: (Factor(ArrayAction("phases", width), 0),))
+_DIAGONAL = GateType(
+    "Diagonal", None, lambda width, _: (Factor(ArrayAction(ArrayKind.PHASES, width), 0),)
+)
 _OPERATOR = GateType(
-    "Operator", None, lambda width, known: (Factor(ArrayAction("matrix", width, known), 0),)
+    "Operator", None, lambda width, known: (Factor(ArrayAction(ArrayKind.MATRIX, width, known), 0),)
 )
 
 

@@ -45,4 +45,5 @@ def nan_unless_unitary(matrices: Array) -> Array:
     image = (fixed * probe).sum(axis=-1, keepdims=True)
     returned = (fixed.conj() * image).sum(axis=-2, keepdims=True)
     # An error in U counts twice in U†U.
-    return nan_unless((jnp.abs(returned - probe) <= 2 * SLACK).all(), matrices)
+    error = jnp.linalg.norm(returned - probe, axis=-1)
+    return nan_unless((error <= 2 * SLACK).all(), matrices)

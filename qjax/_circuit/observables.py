@@ -30,7 +30,14 @@ from qjax._circuit.values import (
     is_traced,
     widen,
 )
-from qjax._circuit.wires import Wires, WiresLike, as_width, as_wires, check_in_range
+from qjax._circuit.wires import (
+    MAX_CIRCUIT_WIRES,
+    Wires,
+    WiresLike,
+    as_width,
+    as_wires,
+    check_in_range,
+)
 from qjax._circuit.words import Word, make_word, multiply_words
 
 if TYPE_CHECKING:
@@ -351,7 +358,7 @@ def matrix(observable: Measurable, n: int) -> Complex[Array, "2**n 2**n"]:
     Array([[2., 0.],
            [0., 0.]], dtype=float32)
     """
-    n = as_width(n, "n of matrix")
+    n = as_width(n, "n of matrix", MAX_CIRCUIT_WIRES)
     if not isinstance(observable, Measurable):
         raise TypeError(f"matrix takes an observable, but got {observable!r}. See also unitary.")
     observable = observable._unchecked()

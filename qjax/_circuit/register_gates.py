@@ -6,7 +6,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 from jax.typing import ArrayLike
 
-from qjax._circuit.actions import ArrayAction
+from qjax._circuit.actions import ArrayAction, ArrayKind
 from qjax._circuit.gate import Factor, Form, Gate, GateType
 from qjax._circuit.unitarity import unitarity
 from qjax._circuit.values import as_numbers, as_reals, check_shape, frozen
@@ -18,7 +18,9 @@ MAX_DIMENSIONS = 3
 
 def _multiplexer_type(name: str, axes: str) -> GateType:
     def factors(width: int, kernel: bool | None) -> tuple[Factor, ...]:
-        actions = (ArrayAction("multiplexer", width, axis=axis, kernel=kernel) for axis in axes)
+        actions = (
+            ArrayAction(ArrayKind.MULTIPLEXER, width, axis=axis, kernel=kernel) for axis in axes
+        )
         return tuple(Factor(action, index) for index, action in enumerate(actions))
 
     return GateType(name, None, factors)
@@ -26,7 +28,7 @@ def _multiplexer_type(name: str, axes: str) -> GateType:
 
 def _circulant_factors(width: int, option: Any) -> tuple[Factor, ...]:
     known, kernel = option
-    return (Factor(ArrayAction("circulant", width, known, kernel=kernel), 0),)
+    return (Factor(ArrayAction(ArrayKind.CIRCULANT, width, known, kernel=kernel), 0),)
 
 
 _MUX_RX = _multiplexer_type("MuxRX", "X")

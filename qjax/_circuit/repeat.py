@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Jaxpr, Var, jaxpr_as_fun
+from jax.extend.core import jaxpr_as_fun
 
 from qjax._circuit.circuit import Gates, Repeat, Stacked, flatten
-from qjax._circuit.values import is_traced
+from qjax._circuit.tracing import Skeleton, depends_on_inputs, split_traced
 from qjax._circuit.wires import as_count
 
 MAX_NESTING = 16
@@ -33,28 +33,27 @@ def repeat(layer: Callable[..., Gates], *stacked: Any, times: int | None = None)
             "Write repeat(lambda: gates, times=n)."
         )
     times = _num_passes(stacked, times)
-    traced: dict[str, Any] = {}
+    skeletons: list[Skeleton] = []
 
     def traced_leaves(*slices: Any) -> list[jax.Array]:
-        body = flatten(layer(*slices))
-        leaves, traced["structure"] = jax.tree.flatten(body)
-        traced["leaves"] = [None if is_traced(leaf) else leaf for leaf in leaves]
-        traced["height"] = 1 + max((n.height for n in body if isinstance(n, Repeat)), default=0)
-        return list(filter(is_traced, leaves))
+        leaves, skeleton = split_traced(flatten(layer(*slices)))
+        skeletons.append(skeleton)
+        return leaves
 
     closed = jax.make_jaxpr(traced_leaves)(*jax.tree.map(_one_slice, stacked))
-    height = traced["height"]
-    if height > MAX_NESTING:
+    (skeleton,) = skeletons
+    inner_loops = [node for node in skeleton.fill(closed.out_avals) if isinstance(node, Repeat)]
+    nesting = 1 + max((loop.nesting for loop in inner_loops), default=0)
+    if nesting > MAX_NESTING:
         raise ValueError(f"repeat nests at most {MAX_NESTING} deep. Merge the inner repeats.")
 
     # Only what depends on the slices is stacked: the rest is held once, however many passes.
-    varies = _depends_on_inputs(closed.jaxpr)
+    varies = depends_on_inputs(closed.jaxpr)
     out_axes = [0 if flag else None for flag in varies]
     evaluate = jax.vmap(jaxpr_as_fun(closed), out_axes=out_axes, axis_size=times)
     values = evaluate(*map(jnp.asarray, jax.tree.leaves(stacked)))
-    computed = (Stacked(value, height) if flag else value for value, flag in zip(values, varies))
-    leaves = [next(computed) if leaf is None else leaf for leaf in traced["leaves"]]
-    return Repeat(traced["structure"].unflatten(leaves), times, height)
+    leaves = (Stacked(value, nesting) if flag else value for value, flag in zip(values, varies))
+    return Repeat(skeleton.fill(leaves), times, nesting)
 
 
 def _num_passes(stacked: tuple[Any, ...], times: int | None) -> int:
@@ -83,11 +82,3 @@ def _one_slice(leaf: Any) -> jax.Array:
     """A value of the type of one slice, its sharding included."""
     leaf = jnp.asarray(leaf)
     return leaf[0] if len(leaf) else jnp.zeros_like(leaf, shape=leaf.shape[1:])
-
-
-def _depends_on_inputs(jaxpr: Jaxpr) -> list[bool]:
-    reached = set(jaxpr.invars)
-    for equation in jaxpr.eqns:
-        if any(isinstance(atom, Var) and atom in reached for atom in equation.invars):
-            reached.update(equation.outvars)
-    return [isinstance(atom, Var) and atom in reached for atom in jaxpr.outvars]

@@ -98,6 +98,11 @@ def as_reals(value: Any, what: str) -> Any:
     return value
 
 
+def check_key(key: Any) -> None:
+    if not isinstance(key, jax.Array | np.ndarray):
+        raise TypeError(f"key must be a JAX key, such as jax.random.key(0), but got {key!r}.")
+
+
 def check_shape(value: Any, shape: tuple[int, ...], what: str) -> None:
     found = np.shape(value)
     if found != shape:

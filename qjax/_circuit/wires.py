@@ -9,9 +9,8 @@ import jax
 import jax.core
 import numpy as np
 
-# A state of n wires is held as 2**(n + 1) reals, and XLA indexes them in 32 bits.
-MAX_WIRES = 30
-MAX_SPLIT_WIRES = 40  # over a mesh of 1,024 devices
+# This refuses a mistaken width before a template builds its gates. Each back end has its own limit.
+MAX_CIRCUIT_WIRES = 40
 
 Wires = tuple[int, ...]
 WiresLike = SupportsIndex | Iterable[SupportsIndex]
@@ -46,7 +45,7 @@ def as_count(value: Any, what: str, minimum: int = 0) -> int:
     return count
 
 
-def as_width(value: Any, what: str, limit: int = MAX_WIRES) -> int:
+def as_width(value: Any, what: str, limit: int) -> int:
     """`value` as a number of wires that can be simulated."""
     width = as_count(value, what, minimum=1)
     if width > limit:

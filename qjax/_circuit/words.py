@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,6 +65,12 @@ class Masks(NamedTuple):
     tested: int
     value: int
     ys: int
+
+
+def signed(weight: Any, index: Any, signs: Any, tested: Any, value: Any, xp: Any) -> Any:
+    """`weight · (-1)**popcount(index & signs) · [index & tested == value]`, in NumPy or JAX."""
+    is_odd = xp.bitwise_count(index & signs) & 1 == 1
+    return xp.where(index & tested == value, xp.where(is_odd, -weight, weight), 0)
 
 
 def word_masks(letters: Iterable[tuple[int, str]], shift: Mapping[int, int]) -> Masks:

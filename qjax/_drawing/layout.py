@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from qjax._circuit.circuit import Circuit, Node, Repeat
+from qjax._circuit.circuit import Circuit, Node, Repeat, check_circuit
 from qjax._circuit.wires import as_count
 from qjax._drawing.symbols import Symbol, symbols
 
@@ -42,8 +42,7 @@ def margin(circuit: Circuit) -> int:
 
 def lay_out(circuit: Any, width: int, max_columns: int | None) -> list[list[Column]]:
     """The columns of each row of the diagram."""
-    if not isinstance(circuit, Circuit):
-        raise TypeError(f"circuit must be a Circuit, but got {circuit!r}. Write Circuit(n, gates).")
+    check_circuit(circuit)
     room = as_count(width, "width", minimum=MIN_WIDTH) - margin(circuit) - 1
     columns = _columns(circuit.gates, circuit.num_wires)
     if max_columns is not None:

@@ -31,16 +31,16 @@ _LINE_BYTES = 32  # the least that device memory moves at once
 _THREAD_BYTES = 256  # of amplitudes in one thread's registers
 
 
-class _Stage(NamedTuple):
+class _Mixing(NamedTuple):
     kind: Literal["forward", "product", "inverse"]
     axis: int  # of `(channels, *digits, columns)`
 
 
 class _Pass(NamedTuple):
     tile: Shape  # what a block holds in shared memory
-    stages: tuple[_Stage, ...]
+    stages: tuple[_Mixing, ...]
 
-    def lanes(self, stage: _Stage) -> Shape | None:
+    def lanes(self, stage: _Mixing) -> Shape | None:
         others = [1 if axis == stage.axis else size for axis, size in enumerate(self.tile)]
         return mosaic.minor_tile(others, mosaic.LANES)
 
@@ -58,7 +58,7 @@ def _split(side: int, radix: int) -> Shape:
     return tuple(1 << (bits + index) // count for index in range(count))
 
 
-def _pass(shape: Shape, stages: Sequence[_Stage], real_bytes: int) -> _Pass | None:
+def _pass(shape: Shape, stages: Sequence[_Mixing], real_bytes: int) -> _Pass | None:
     """Holds the axes that `stages` mix, and as much of the last axes as is worth holding."""
     mixed = {stage.axis for stage in stages}
     held = 2 * real_bytes * math.prod(shape[axis] for axis in mixed)
@@ -84,10 +84,10 @@ def _schedule(state_shape: Shape, real_bytes: int) -> _Schedule | None:
         sides = tuple(_split(side, radix) for side in lattice)
         shape = (channels, *itertools.chain(*sides), columns)
         axes = range(1, len(shape) - 1)
-        there = [_Stage("forward", axis) for axis in axes]
-        back = [_Stage("inverse", axis) for axis in axes]
+        there = [_Mixing("forward", axis) for axis in axes]
+        back = [_Mixing("inverse", axis) for axis in axes]
         for cut in sorted(axes, key=lambda cut: abs(2 * cut - len(axes))) if is_split else [0]:
-            middle = [*there[cut:], _Stage("product", 0), *back[cut:][::-1]]
+            middle = [*there[cut:], _Mixing("product", 0), *back[cut:][::-1]]
             groups = filter(None, [there[:cut], middle, back[:cut][::-1]])
             passes = [_pass(shape, stages, real_bytes) for stages in groups]
             if all(passes):
@@ -101,7 +101,7 @@ def count_passes(state_shape: Shape, real_bytes: int) -> int:
     return len(schedule.passes) if schedule else 0
 
 
-def _twiddles(schedule: _Schedule, stage: _Stage) -> np.ndarray | None:
+def _twiddles(schedule: _Schedule, stage: _Mixing) -> np.ndarray | None:
     """The phases between one digit's transform and those of the lower digits of its side."""
     tails = [side[index:] for side in schedule.sides for index in range(len(side))]
     digit, *lower = tail = tails[stage.axis - 1]
@@ -155,7 +155,7 @@ class _Cursor(NamedTuple):
                 self.reference[(plane, *self._index(item))] = value
 
 
-def _mix(stage: _Stage, values: list[Pair], table: _Cursor) -> list[Pair]:
+def _mix(stage: _Mixing, values: list[Pair], table: _Cursor) -> list[Pair]:
     if stage.kind == "product":
         items = range(len(values))
         rows = ((times(table.read(i, out), values[i]) for i in items) for out in items)

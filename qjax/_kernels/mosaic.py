@@ -28,10 +28,12 @@ def obstacle(platform: str) -> str | None:
     return None
 
 
-def with_twin(kernel: Callable[..., Any], twin: Callable[..., Any]) -> Callable[..., Any]:
-    """`kernel`, with the derivatives of `twin`: a kernel has none of its own."""
+def with_derivatives_of(
+    in_xla: Callable[..., Any], kernel: Callable[..., Any]
+) -> Callable[..., Any]:
+    """`kernel`, with the derivatives of its XLA version: a kernel has none of its own."""
     function = jax.custom_jvp(lambda *arrays: kernel(*arrays))
-    function.defjvp(functools.partial(jax.jvp, twin))
+    function.defjvp(functools.partial(jax.jvp, in_xla))
     return function
 
 

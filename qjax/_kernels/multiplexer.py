@@ -18,7 +18,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from qjax._kernels import mosaic
-from qjax._kernels.rotations import Quad, Waves, rotate, slopes, torques, unrotate
+from qjax._kernels.rotations import (
+    HalfAngles,
+    Reals,
+    angle_gradients,
+    axis_gradients,
+    rotate,
+    unrotate,
+)
 
 _MAX_LOOP = 64
 _ENOUGH_BLOCKS = 2048  # to fill a card; past that, blocks loop
@@ -118,21 +125,21 @@ def _one_pass(
 ) -> list[Array]:
     """The changed `states`, then the sums, each `(blocks, *tile)`.
 
-    `change(waves, *quads)` gives the new quads, and a list of terms for the sums.
+    `change(half_angles, *all_reals)` gives the new all_reals, and a list of terms for the sums.
     """
 
     def body(block: Any, inputs: Any, outputs: Any) -> None:
         tables, sources = inputs
         group, row = mosaic.digits(block, (tiling.blocks // tiling.rows, tiling.rows))
         halves = [0.5 * mosaic.read(table, (row,)) for table in tables]
-        waves = [(jnp.cos(half), jnp.sin(half)) for half in halves]
+        half_angles = [(jnp.cos(half), jnp.sin(half)) for half in halves]
 
         def visit(turn: Any, sums: list[Array]) -> list[Array]:
             indices = list(tiling.indices(row, group * tiling.loop + turn))
-            quads = ([mosaic.read(source, index) for index in indices] for source in sources)
-            *changed, terms = change(waves, *quads)
-            for output, quad in zip(outputs, changed):
-                for index, value in zip(indices, quad):
+            all_reals = ([mosaic.read(source, index) for index in indices] for source in sources)
+            *changed, terms = change(half_angles, *all_reals)
+            for output, reals in zip(outputs, changed):
+                for index, value in zip(indices, reals):
                     output[index] = value
             return [total + term for total, term in zip(sums, terms)]
 
@@ -151,8 +158,8 @@ def forward(axes: str, roles: str, tables: Sequence[Array], state: Array) -> Arr
     """Rotates the target about each of `axes` in turn, by the angles in `tables`."""
     tiling = _Tiling.of(roles, tables, state)
 
-    def change(waves: Waves, quad: Quad) -> tuple[Quad, list[Array]]:
-        return rotate(axes, waves, quad), []
+    def change(half_angles: HalfAngles, reals: Reals) -> tuple[Reals, list[Array]]:
+        return rotate(axes, half_angles, reals), []
 
     spread = [tiling.spread(table) for table in tables]
     return _one_pass("multiplexer", change, tiling, spread, [state])[0]
@@ -165,9 +172,9 @@ def backward(
     tiling = _Tiling.of(roles, tables, state)
     spread, gather_up = jax.vjp(lambda *tables: list(map(tiling.spread, tables)), *tables)
 
-    def change(waves: Waves, *quads: Quad) -> Any:
-        undone = (unrotate(axes, waves, quad) for quad in quads)
-        return *undone, slopes(axes, waves, torques(*quads))
+    def change(half_angles: HalfAngles, *all_reals: Reals) -> Any:
+        undone = (unrotate(axes, half_angles, reals) for reals in all_reals)
+        return *undone, angle_gradients(axes, half_angles, axis_gradients(*all_reals))
 
     before, carried, *sums = _one_pass(
         "multiplexer_adjoint", change, tiling, spread, [state, cotangent], len(tables)

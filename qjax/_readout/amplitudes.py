@@ -6,13 +6,12 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from qjax._arrays.indexing import reorder_wires
+from qjax._arrays.planes import from_planes
+from qjax._arrays.sums import Folding, total
 from qjax._circuit.wires import Wires
-from qjax._compiler.device_actions import Split
 from qjax._readout.final_state import FinalState, Readout
-from qjax._runtime.arithmetic import reorder_wires
-from qjax._runtime.devices import device_bits
-from qjax._runtime.direct import from_planes
-from qjax._runtime.sums import Folding, total
+from qjax._sharding.split import Split, device_bits
 
 
 @dataclass(frozen=True)

@@ -1,35 +1,35 @@
 """What a readout is given, and what it must offer."""
 
+import functools
+import math
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+from jax.interpreters import ad
 
-from qjax._circuit.actions import ArrayAction
+from qjax._arrays.memory import Copies
 from qjax._circuit.wires import Wires
-from qjax._compiler.device_actions import Split
-from qjax._compiler.lowering import lower
-from qjax._compiler.operations import all_ops
-from qjax._compiler.program import Program
-
-_NORM_ROUNDINGS = 100  # by which the squared norm of a normalised state may miss 1
+from qjax._program.lowering import LoweredProgram
+from qjax._program.operations import all_ops
+from qjax._sharding.split import Split
 
 
 class FinalState(NamedTuple):
     """One sample's state, or one device's part of it. A whole state has no global wires."""
 
     planes: Array  # the real parts of the amplitudes, then the imaginary parts
-    program: Program
+    program: LoweredProgram  # which made it
+    split: Split
     start: Array  # the planes that `program` started from
+    operands: list[Array]
 
     @property
     def wires(self) -> Wires:
         """Those that `planes` holds, most significant first."""
-        return lower(self.program).wires
-
-    @property
-    def split(self) -> Split:
-        return self.program.split
+        return self.program.wires
 
     def over_devices(self, share: Array) -> Array:
         """The sum of every device's `share`."""
@@ -37,15 +37,32 @@ class FinalState(NamedTuple):
 
     def exact_norm(self) -> Array:
         """`⟨ψ|ψ⟩` without the rounding that unitary gates add, and 1 if it is 1 to rounding."""
-        actions = (op.action for op in all_ops(lower(self.program).items))
-        matrices = [a for a in actions if isinstance(a, ArrayAction) and a.holds_matrices]
         before, after = (self.over_devices(jnp.square(x).sum()) for x in (self.start, self.planes))
-        value = before if all(matrix.unitarity == "known" for matrix in matrices) else after
-        is_one = jnp.abs(value - 1) < _NORM_ROUNDINGS * jnp.finfo(value.dtype).eps
-        # The gradient of a unitary matrix also points in directions that change the norm.
-        varying = after if matrices else before
-        change = varying - lax.stop_gradient(varying)
-        return lax.stop_gradient(jnp.where(is_one, 1, value)) + change
+        if all(op.is_unitary for op in all_ops(self.program.items)):
+            matrices = [array for array in self.operands if jnp.iscomplexobj(array)]
+            norm = _unchanged_norm(before, after, matrices)
+        else:
+            norm = after
+        # This is 1e-3 in single precision, which is what 10,000 gates can do to a norm.
+        is_one = jnp.abs(norm - 1) < 3 * math.sqrt(jnp.finfo(norm.dtype).eps)
+        return norm + lax.stop_gradient(jnp.where(is_one, 1 - norm, 0))
+
+
+@jax.custom_jvp
+def _unchanged_norm(before: Array, after: Array, matrices: list[Array]) -> Array:
+    return before
+
+
+@functools.partial(_unchanged_norm.defjvp, symbolic_zeros=True)
+def _unchanged_norm_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The gradient of a unitary matrix also points in directions that change the norm."""
+    d_before, d_after, d_matrices = tangents
+    is_fixed = all(isinstance(change, SymbolicZero) for change in d_matrices)
+    return _unchanged_norm(*primals), instantiated(d_before if is_fixed else d_after)
+
+
+def instantiated(tangent: Any) -> Any:
+    return ad.zeros_like_aval(tangent.aval) if isinstance(tangent, SymbolicZero) else tangent
 
 
 class Readout:
@@ -57,6 +74,10 @@ class Readout:
     def is_split(self, split: Split) -> bool:
         """Whether each device returns a part of the result, and not the whole."""
         return False
+
+    def copies(self) -> Copies:
+        """Of the state, that a simulation with this readout holds."""
+        return Copies()
 
     def count_words(self) -> int:
         return 0

@@ -9,18 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from qjax._arrays.indexing import reorder_wires
+from qjax._arrays.planes import PLANE, as_dtype, real_matrix
+from qjax._arrays.signs import sign_and_i
+from qjax._arrays.sums import Folding, long_matmul, spread
+from qjax._arrays.xla import fence_anywhere, take_rows
+from qjax._autodiff.primitive import run_rule
 from qjax._circuit.wires import Wires
 from qjax._circuit.words import Word, word_masks
-from qjax._compiler.bit_tables import sign_and_i
-from qjax._compiler.device_actions import Split
-from qjax._compiler.layout import PLANE
 from qjax._readout.final_state import FinalState
 from qjax._readout.observables import Numbers, Product, Sum
-from qjax._runtime.arithmetic import as_dtype, real_matrix, reorder_wires, take_rows
-from qjax._runtime.devices import device_bits, device_factors, from_partner
-from qjax._runtime.expectation import ApplyWords, WordSum
-from qjax._runtime.primitive import run_rule
-from qjax._runtime.sums import Folding, long_matmul, spread
+from qjax._readout.word_sums import ApplyWords, WordSum
+from qjax._sharding.split import Split, device_bits, device_factors, from_partner
 
 
 class SplitWord(NamedTuple):
@@ -57,13 +57,18 @@ def local_sum(
 
 def image(state: FinalState, observable: Sum, numbers: Numbers) -> Array:
     """`Hψ`, as planes."""
-    weights, images = numbers.weights(state.planes.dtype), []
+    weights, total = numbers.weights(state.planes.dtype), None
     for product in observable:
         term = state
+        if total is not None and product.arrays:
+            # Each term waits for the sum so far, or XLA would hold them all at once.
+            total, planes = fence_anywhere((total, state.planes))
+            term = state._replace(planes=planes)
         for index, wires in zip(product.arrays, product.array_wires):
             term = term._replace(planes=_apply_array(term, numbers.arrays[index], wires))
-        images.append(_apply_words(term, product, weights))
-    return functools.reduce(jnp.add, images) if images else 0 * state.planes
+        applied = _apply_words(term, product, weights)
+        total = applied if total is None else total + applied
+    return 0 * state.planes if total is None else total
 
 
 def _apply_words(state: FinalState, product: Product, weights: Array) -> Array:

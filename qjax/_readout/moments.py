@@ -10,15 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
-from jax.interpreters import ad
 
-from qjax._readout.final_state import FinalState, Readout
+from qjax._arrays.memory import Copies
+from qjax._arrays.xla import take_rows
+from qjax._autodiff.primitive import run_rule
+from qjax._readout.final_state import FinalState, Readout, instantiated
 from qjax._readout.images import SplitWord, image, local_sum
 from qjax._readout.observables import Numbers, Product, Sum, count_words
+from qjax._readout.word_sums import Expectations
 from qjax._readout.word_tables import read_each
-from qjax._runtime.arithmetic import take_rows
-from qjax._runtime.expectation import Expectations
-from qjax._runtime.primitive import run_rule
+
+_GRADIENT_TOLERANCE = 1e-4  # relative to ⟨H²⟩
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,12 @@ class _OfObservables(Readout):
 
 class Means(_OfObservables):
     """Reads out `⟨ψ|H|ψ⟩` for each observable."""
+
+    def copies(self) -> Copies:
+        products = [product for observable in self.observables for product in observable]
+        letters = {letter for each in products for word in each.words for _, letter in word.letters}
+        is_applied = any(each.arrays for each in products) or not letters.isdisjoint("XY")
+        return Copies(forward=3) if is_applied else Copies()
 
     def __call__(self, state: FinalState, numbers: Numbers) -> Array:
         # Words that need no array and no other device's part are all measured together.
@@ -79,16 +87,12 @@ def _own_overlap_jvp(apply: Callable[[Array, Numbers], Array], primals: Any, tan
     """Summed over the devices, `⟨ψ|H dψ⟩` equals `⟨dψ|Hψ⟩`, which needs H only once."""
     planes, numbers = primals
     applied = apply(planes, numbers)
-    d_planes, d_numbers = jax.tree.map(_instantiated, tangents)
+    d_planes, d_numbers = jax.tree.map(instantiated, tangents)
     slope = 2 * _dot(d_planes, applied)
     if not all(isinstance(leaf, SymbolicZero) for leaf in jax.tree.leaves(tangents[1])):
         _, change = jax.jvp(functools.partial(apply, planes), (numbers,), (d_numbers,))
         slope += _dot(planes, change)
     return _dot(planes, applied), slope
-
-
-def _instantiated(tangent: Any) -> Any:
-    return ad.zeros_like_aval(tangent.aval) if isinstance(tangent, SymbolicZero) else tangent
 
 
 class Variances(_OfObservables):
@@ -97,6 +101,9 @@ class Variances(_OfObservables):
     As written, that would lose a small variance in the rounding of a large mean. With the norm
     N = ⟨ψ|ψ⟩ and the mean m = ⟨ψ|H|ψ⟩ / N, it equals ‖(H - m)ψ‖² + m² N (1 - N).
     """
+
+    def copies(self) -> Copies:
+        return Copies(forward=3, gradient=6)
 
     def __call__(self, state: FinalState, numbers: Numbers) -> Array:
         planes, count = state.planes, len(self.observables)
@@ -119,12 +126,19 @@ class Variances(_OfObservables):
         varying = {owner: observable for owner, observable in varying.items() if observable}
 
         moments = jnp.zeros_like(norm, shape=(count, 2))
+        for own, found in read_each(state, varying, numbers, read_image, read_one):
+            moments = moments.at[own].add(found)
+        spreads, means = moments.T
+        offsets = jnp.zeros_like(means)
         if rows:
             constants = take_rows(numbers.weights(planes.dtype), np.array(rows, np.int32), False)
-            moments = moments.at[np.array(owners), 1].add(constants)
-        for owners, found in read_each(state, varying, numbers, read_image, read_one):
-            moments = moments.at[owners].add(found)
-        (spreads, means), exact_norm = moments.T, state.exact_norm()
+            offsets = offsets.at[np.array(owners)].add(constants)
+
+        # At N = 1 the second term is zero, but its gradient is m² along ψ. A later step would
+        # cancel that and keep its rounding, so an offset large enough to matter is left out.
+        exact_norm, eps = state.exact_norm(), jnp.finfo(planes.dtype).eps
+        swamps = jnp.square(offsets) * eps > _GRADIENT_TOLERANCE * (spreads + jnp.square(means))
+        means += jnp.where(swamps & (exact_norm == 1), 0, offsets)
         values = spreads + means * (means * exact_norm * (1 - exact_norm))
         return values if self.is_list else values[0]
 

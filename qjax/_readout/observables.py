@@ -1,6 +1,8 @@
 """Observables checked, and split into structure and numbers."""
 
+import functools
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from qjax._arrays.planes import as_dtype
 from qjax._circuit.actions import common_basis, word_matrix
 from qjax._circuit.gate import Gate
 from qjax._circuit.observables import Measurable, Observable
@@ -15,13 +18,14 @@ from qjax._circuit.terms import Terms, TermsForm
 from qjax._circuit.values import array_module, widen
 from qjax._circuit.wires import Wires, check_in_range
 from qjax._circuit.words import Word
-from qjax._compiler.program import Packer
-from qjax._runtime.arithmetic import as_dtype
+from qjax._program.program import Packer
 
 Observables = Measurable | Iterable["Observables"]
 
 _FEW_ARRAYS = 8  # which are each compiled as a pass of their own
-_MOST_WORDS_OF_AN_ARRAY = 64
+_MOST_WORDS_OF_ARRAYS = 256
+# Words pass over so many amplitudes in a tenth of the time that one array takes to compile.
+_AMPLITUDES_A_COMPILE = 1 << 22
 
 
 def list_observables(observable: Any, num_wires: int) -> tuple[list[Observable], bool]:
@@ -79,17 +83,22 @@ class Numbers(NamedTuple):
         return jnp.concatenate(vectors) if vectors else jnp.zeros(0, dtype)
 
 
-def pack_observables(observables: Sequence[Observable]) -> tuple[tuple[Sum, ...], Numbers]:
+def pack_observables(
+    observables: Sequence[Observable], num_wires: int | None = None
+) -> tuple[tuple[Sum, ...], Numbers]:
     """The hashable structure of each observable, and the numbers of them all.
 
-    An observable's words that multiply no array make one product, which comes first.
+    An observable's words that multiply no array make one product, which comes first. Given the
+    `num_wires` of the state, many arrays are written as words where that is the cheaper way.
     """
     packer, arrays = Packer(), []
     all_terms = [each.terms for each in observables]
-    if sum(bool(terms.arrays) for own in all_terms for terms in own) > _FEW_ARRAYS:
-        all_terms = [tuple(map(_as_words, own)) for own in all_terms]
+    num_arrays = sum(len(terms.arrays) for own in all_terms for terms in own)
+    if num_arrays > _FEW_ARRAYS and num_wires is not None:
+        most_words = min(_MOST_WORDS_OF_ARRAYS, _AMPLITUDES_A_COMPILE >> num_wires)
+        all_terms = [tuple(_as_words(terms, most_words) for terms in own) for own in all_terms]
     refs = [[packer.add(terms.coefficients) for terms in own] for own in all_terms]
-    starts = [0, *itertools.accumulate(operand.count for operand in packer.operands())]
+    starts = [0, *itertools.accumulate(operand.num_items for operand in packer.types())]
 
     sums = []
     for own_terms, own_refs in zip(all_terms, refs):
@@ -106,33 +115,36 @@ def pack_observables(observables: Sequence[Observable]) -> tuple[tuple[Sum, ...]
         if plain_words:
             products.insert(0, Product(tuple(plain_words), tuple(plain_rows)))
         sums.append(tuple(products))
-    return tuple(sums), Numbers(packer.arrays(), arrays)
+    return tuple(sums), Numbers(packer.operands(), arrays)
 
 
-def _as_words(terms: Terms) -> Terms:
-    """The same terms with a small array written as words, which compile as rows of a table."""
+def _as_words(terms: Terms, most_words: int) -> Terms:
+    """The same terms with small arrays written as words, which compile as rows of a table."""
     form = terms.form
-    if len(terms.arrays) != 1:
+    if not terms.arrays or math.prod(np.size(array) for array in terms.arrays) > most_words:
         return terms
-    (array,), (wires,) = terms.arrays, form.array_wires
-    letters = "IXYZ" if array.ndim == 2 else "01"
-    if len(letters) ** len(wires) > _MOST_WORDS_OF_AN_ARRAY:
-        return terms
+    xp, words = array_module(terms), list(form.words)
+    coefficients = xp.broadcast_to(xp.asarray(terms.coefficients), (len(words),))
+    for array, wires in zip(terms.arrays, form.array_wires):
+        letters = "IXYZ" if array.ndim == 2 else "01"
+        factors = ["".join(each) for each in itertools.product(letters, repeat=len(wires))]
+        weights = xp.asarray(widen(array))
+        if array.ndim == 2:
+            weights = (_pauli_duals(len(wires)) * weights[None]).sum(axis=(1, 2)).real
+        coefficients = xp.outer(coefficients, weights).ravel()
+        words = [
+            Word(tuple(sorted((*word.letters, *zip(wires, factor)))), word.imaginary)
+            for word in words
+            for factor in factors
+        ]
+    return Terms(coefficients, (), TermsForm(tuple(words), (len(words),)))
 
-    xp = array_module(terms)
-    factors = ["".join(each) for each in itertools.product(letters, repeat=len(wires))]
-    weights = xp.asarray(widen(array))
-    if array.ndim == 2:
-        # A Pauli word's weight is Tr(word · matrix) / size.
-        duals = np.stack([word_matrix(factor).T for factor in factors]) / len(array)
-        weights = (duals * weights[None]).sum(axis=(1, 2)).real
-    words = [
-        Word(tuple(sorted((*word.letters, *zip(wires, factor)))), word.imaginary)
-        for word in form.words
-        for factor in factors
-    ]
-    coefficients = xp.broadcast_to(xp.asarray(terms.coefficients), (len(form.words),))
-    return Terms(xp.outer(coefficients, weights).ravel(), (), TermsForm((*words,), (len(words),)))
+
+@functools.cache
+def _pauli_duals(width: int) -> np.ndarray:
+    """A word's weight in a matrix is `Tr(word · matrix) / size`, which is its dot with these."""
+    words = map("".join, itertools.product("IXYZ", repeat=width))
+    return np.stack([word_matrix(word).T for word in words]) / 2**width
 
 
 def _real_words(terms: Terms, first_row: int) -> tuple[list[Word], list[int]]:

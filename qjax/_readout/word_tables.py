@@ -3,6 +3,7 @@
 Code written for one observable is faster, but takes a tenth of a second to compile for each.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,13 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from qjax._compiler.bit_tables import real_word, shifts
-from qjax._compiler.layout import PLANE
+from qjax._arrays.indexing import flipped, shifts
+from qjax._arrays.planes import PLANE, as_dtype
+from qjax._arrays.signs import mask_signs, real_word
+from qjax._arrays.xla import take_rows
 from qjax._readout.final_state import FinalState
 from qjax._readout.images import SplitWord
 from qjax._readout.observables import Numbers, Sum
-from qjax._runtime.arithmetic import as_dtype, flipped, mask_signs, take_rows
-from qjax._runtime.devices import device_factors, from_partner
+from qjax._sharding.split import device_factors, from_partner
 
 _FEW_OBSERVABLES = 8  # which are compiled one by one
 _FEW_WORDS = 4  # of an observable, which gain little from sharing a pass over the state
@@ -62,7 +64,16 @@ def read_each(
             table = _stacked(list(members.values()))
             yield np.array(list(members)), _read_table(state, table, numbers, read_image)
     if others := [owner for owner in observables if owner not in tabled]:
-        yield np.array(others), jnp.stack([read_one(observables[owner]) for owner in others])
+        yield np.array(others), _read_in_turn([observables[owner] for owner in others], read_one)
+
+
+def _read_in_turn(observables: Sequence[Sum], read_one: Callable[[Sum], Array]) -> Array:
+    """XLA would hold every observable's image at once. A loop and a checkpoint hold one."""
+    if len(observables) <= 2:
+        return jnp.stack(list(map(read_one, observables)))
+    branches = [functools.partial(read_one, observable) for observable in observables]
+    read = jax.checkpoint(lambda index: lax.switch(index, branches))
+    return lax.map(read, lax.iota(jnp.int32, len(branches)))
 
 
 def _rows(state: FinalState, observable: Sum) -> _Rows:

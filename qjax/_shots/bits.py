@@ -1,19 +1,12 @@
 """Random outcomes from their weights."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from qjax._caching import bounded_jit
-
-
-def check_key(key: Any) -> None:
-    if not isinstance(key, jax.Array | np.ndarray):
-        raise TypeError(f"key must be a JAX key, such as jax.random.key(0), but got {key!r}.")
 
 
 @bounded_jit(2)
@@ -35,8 +28,10 @@ def draw_bits(key: Array, weights: Array, shots: int) -> tuple[Array, Array]:
         return 2 * node + bit, bit
 
     shape = (*weights.shape[:-1], shots)
-    uniforms = jax.random.uniform(key, (len(levels) - 1, *shape), weights.dtype)
-    uniforms += jnp.finfo(weights.dtype).eps / 2  # an exact 0 would pick mere rounding noise
+    # Single precision is enough for one wire, and JAX cannot draw doubles under a local x64 mode.
+    uniforms = jax.random.uniform(key, (len(levels) - 1, *shape), jnp.float32)
+    uniforms += jnp.finfo(jnp.float32).eps / 2  # An exact 0 would pick mere rounding noise.
+    uniforms = uniforms.astype(weights.dtype)
     root = jnp.ones_like(total + uniforms.sum(axis=0), jnp.int32)
     node, bits = lax.scan(functools.partial(descend, tree), root, uniforms[:-1])
     if len(uniforms):

@@ -14,16 +14,23 @@ from jax.extend.core import Primitive
 from jax.flatten_util import ravel_pytree
 from jax.interpreters import ad, batching, mlir
 
+from qjax._arrays.indexing import reorder_wires
+from qjax._arrays.planes import from_planes
+from qjax._autodiff.sweep_call import replaced
+from qjax._backends.choice import Simulation, simulate
+from qjax._backends.protocol import Job
 from qjax._caching import bounded_jit
+from qjax._circuit.values import check_key
 from qjax._circuit.wires import Wires, as_count
 from qjax._readout.final_state import FinalState, Readout
-from qjax._readout.observables import Observables, list_observables, measured_bases
-from qjax._runtime.arithmetic import reorder_wires
-from qjax._runtime.direct import from_planes
-from qjax._shifts import Rule, Spectrum, separate_angles, shift_table
-from qjax._shots.bits import check_key
+from qjax._readout.observables import (
+    Observables,
+    list_observables,
+    measured_bases,
+    pack_observables,
+)
 from qjax._shots.settings import Measurement
-from qjax._simulate import Job, Simulation, run_job
+from qjax._shots.shift_rules import ShiftRule, Spectrum, separate_angles, shift_table
 
 
 def estimate(key: Any, shots: Any, simulation: Simulation, observable: Observables) -> Array:
@@ -35,14 +42,13 @@ def estimate(key: Any, shots: Any, simulation: Simulation, observable: Observabl
     check_key(key)
     observables, is_list = list_observables(observable, simulation.circuit.num_wires)
     bases = measured_bases(observables) or {0: "Z"}
-    measurement, numbers = Measurement.of(
-        observables, tuple(sorted(bases)), as_count(shots, "shots", minimum=1)
-    )
+    sums, numbers = pack_observables(observables)
+    measurement = Measurement(sums, tuple(sorted(bases)), as_count(shots, "shots", minimum=1))
     circuit, angle_rules = separate_angles(simulation.circuit)
     readout = _MeasuredFirst(measurement.wires)
     job, operands = simulation._replace(circuit=circuit).job(readout, bases)
     rule_of = dict(zip(map(id, jax.tree.leaves(circuit)), angle_rules))
-    rules: list[Rule | None] = [rule_of.get(id(array), "a matrix") for array in operands]
+    rules: list[ShiftRule | None] = [rule_of.get(id(array), "a matrix") for array in operands]
     if simulation.initial is not None:
         rules.append("a state")
     rules += ["a Hermitian matrix" if np.ndim(x) == 2 else None for x in jax.tree.leaves(numbers)]
@@ -59,7 +65,7 @@ class _Estimator:
     job: Job
     measurement: Measurement
     structure: Any  # of the job's operands, the initial state, and the measurement's numbers
-    rules: tuple[Rule | None, ...]  # for each array; None where the estimate is linear in it
+    rules: tuple[ShiftRule | None, ...]  # for each array; None where the estimate is linear in it
     # For each leading axis of the result, the arrays by whose entries it is a derivative.
     derivatives: tuple[tuple[int, ...], ...] = ()
 
@@ -68,7 +74,7 @@ class _Estimator:
         if self.derivatives:
             return _slopes(self, slope_key, arrays)
         operands, initial, numbers = self.structure.unflatten(arrays)
-        state = run_job(self.job, operands, initial, ())
+        state = simulate(self.job, operands, initial, ())
         return self.measurement(value_key, _sampled_p.bind(state), numbers)
 
 
@@ -123,7 +129,7 @@ def _estimates_jvp(estimator: _Estimator, primals: Any, tangents: Any) -> tuple[
     if linear := [index for index in moved if estimator.rules[index] is None]:
 
         def with_numbers(*numbers: Array) -> Array:
-            return estimator.run(key, _replaced(arrays, linear, numbers))
+            return estimator.run(key, replaced(arrays, linear, numbers))
 
         numbers, directions = ([items[i] for i in linear] for items in (arrays, changes))
         total += jax.jvp(with_numbers, numbers, directions)[1]
@@ -136,11 +142,6 @@ def _estimates_jvp(estimator: _Estimator, primals: Any, tangents: Any) -> tuple[
 
 
 _estimates.defjvp(_estimates_jvp, symbolic_zeros=True)
-
-
-def _replaced(arrays: list[Any], indices: Any, values: Any) -> list[Any]:
-    new = dict(zip(indices, values))
-    return [new.get(index, array) for index, array in enumerate(arrays)]
 
 
 @bounded_jit(0, size=lambda estimator: estimator.job.size())
@@ -156,7 +157,7 @@ def _slopes(estimator: _Estimator, key: Array, arrays: list[Array]) -> Array:
     def term(row: tuple[Any, ...]) -> Array:
         key, entry, shift, weight = row
         shifted = unravel(flat.at[entry].add(shift))
-        return weight * inner.run(key, _replaced(arrays, angles, shifted))
+        return weight * inner.run(key, replaced(arrays, angles, shifted))
 
     keys = jax.random.split(key, len(entries))
     terms = lax.map(term, (keys, entries, shifts.astype(real), weights.astype(real)))

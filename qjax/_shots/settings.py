@@ -1,83 +1,54 @@
 """Observables measured as on hardware: turn each wire to a basis, draw shots, average."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from qjax._arrays.signs import mask_signs
+from qjax._backends.choice import Simulation
 from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit, Gates
 from qjax._circuit.gates import RX, RY, Operator
-from qjax._circuit.observables import Observable
 from qjax._circuit.wires import Wires
-from qjax._circuit.word_list import list_words
 from qjax._circuit.words import Word, word_masks
 from qjax._readout.amplitudes import Marginals
-from qjax._runtime.arithmetic import mask_signs
+from qjax._readout.observables import Numbers, Product, Sum, count_words
 from qjax._shots.bits import draw_bits
-from qjax._simulate import Simulation
 
 # A setting has a code for the basis that each wire is read in, and 0 where any basis will do.
 _CODES = {"X": 1, "Y": 2, "Z": 4}
 _BATCH_OF_OUTCOMES = 1 << 22  # that are turned into eigenvalues at once
 
 
-class Part(NamedTuple):
-    """Words, each of the observable numbered in `owners`, times arrays on other wires."""
-
-    owners: tuple[int, ...]
-    words: tuple[Word, ...]
-    array_wires: tuple[Wires, ...]
-
-
-class Numbers(NamedTuple):
-    """The numbers of a `Part`."""
-
-    coefficients: Any
-    arrays: tuple[Any, ...]
+class _Owned(NamedTuple):
+    owners: tuple[int, ...]  # the number of the observable that each word belongs to
+    product: Product
 
 
 @dataclass(frozen=True)
 class Measurement:
     """Estimates observables from a state whose first wires are the `wires` that they act on."""
 
-    parts: tuple[Part, ...]
-    count: int
+    observables: tuple[Sum, ...]
     wires: Wires
     shots: int
 
-    @classmethod
-    def of(
-        cls, observables: Sequence[Observable], wires: Wires, shots: int
-    ) -> tuple["Measurement", list[Numbers]]:
-        numbered = [(i, terms) for i, each in enumerate(observables) for terms in each.terms]
-        plain = [pair for pair in numbered if not pair[1].arrays]
-        parts, numbers = [], []
-        for group in filter(None, [plain, *([pair] for pair in numbered if pair[1].arrays)]):
-            coefficients, words = list_words([terms for _, terms in group])
-            owners = [i for i, terms in group for word in terms.form.words if not word.imaginary]
-            if words:
-                parts.append(Part(tuple(owners), tuple(words), group[0][1].form.array_wires))
-                numbers.append(Numbers(coefficients, group[0][1].arrays))
-        return cls(tuple(parts), len(observables), wires, shots), numbers
-
-    @bounded_jit(0, size=lambda self: sum(len(part.words) for part in self.parts))
-    def __call__(self, key: Array, state: Array, numbers: list[Numbers]) -> Array:
+    @bounded_jit(0, size=lambda self: count_words(self.observables))
+    def __call__(self, key: Array, state: Array, numbers: Numbers) -> Array:
         """The estimates, on a last axis. Only coefficients and diagonals may be differentiated."""
-        diagonal = [i for i, each in enumerate(numbers) if all(a.ndim == 1 for a in each.arrays)]
-        # A matrix is read in its own eigenbasis, so it shares its shots with nothing.
-        rounds = [diagonal] if diagonal else []
-        rounds += [[i] for i in sorted(set(range(len(numbers))) - set(diagonal))]
+        rounds, weights = self._rounds(numbers), numbers.weights(state.real.dtype)
 
         def one_state(key: Array, state: Array) -> Array:
-            totals = jnp.zeros(self.count, state.real.dtype)
+            totals = jnp.zeros(len(self.observables), weights.dtype)
             for own_key, members in zip(jax.random.split(key, len(rounds)), rounds):
-                for part, values in self._round(own_key, state, members, numbers):
-                    totals = totals.at[np.array(part.owners)].add(values.astype(totals.dtype))
+                all_means = self._round(own_key, state, members, numbers.arrays)
+                for (owners, product), means in zip(members, all_means):
+                    terms = weights[np.array(product.rows)] * means.astype(weights.dtype)
+                    totals = totals.at[np.array(owners)].add(terms)
             # Shots see the normalised state. Rounding alone should not disturb exact frequencies.
             norm = jnp.square(jnp.abs(state)).sum()
             return totals * jnp.where(jnp.isclose(norm, 1), 1, norm)
@@ -87,29 +58,49 @@ class Measurement:
             run = jax.vmap(run)
         return run(jax.random.split(key, batch), state)
 
-    def _round(
-        self, key: Array, state: Array, members: list[int], numbers: list[Numbers]
-    ) -> list[tuple[Part, Array]]:
-        """Each word's weighted mean, for the parts numbered `members`."""
-        parts, changes = [self.parts[i] for i in members], []
+    def _rounds(self, numbers: Numbers) -> list[list[_Owned]]:
+        """The products that share their settings. All plain words count as one product.
 
-        def eigenvalues(array: Array, wires: Wires) -> Array:
-            if array.ndim == 1:
-                return array
-            values, vectors = jnp.linalg.eigh(array.astype(state.dtype))
+        A matrix is read in its own eigenbasis, so it shares its shots with nothing.
+        """
+        owners, words, rows = [], [], []
+        shared, alone = [], []
+        for owner, observable in enumerate(self.observables):
+            for product in observable:
+                owned = _Owned((owner,) * len(product.words), product)
+                if not product.arrays:
+                    owners += owned.owners
+                    words += product.words
+                    rows += product.rows
+                elif all(numbers.arrays[index].ndim == 1 for index in product.arrays):
+                    shared.append(owned)
+                else:
+                    alone.append([owned])
+        if words:
+            shared.insert(0, _Owned(tuple(owners), Product(tuple(words), tuple(rows))))
+        return [shared, *alone] if shared else alone
+
+    def _round(
+        self, key: Array, state: Array, members: list[_Owned], arrays: list[Array]
+    ) -> list[Array]:
+        """For each product, each word's mean."""
+        products, changes = [member.product for member in members], []
+
+        def eigenvalues(index: int, wires: Wires) -> Array:
+            if arrays[index].ndim == 1:
+                return arrays[index]
+            values, vectors = jnp.linalg.eigh(arrays[index].astype(state.dtype))
             changes.append(Operator(vectors.conj().T, [self.wires.index(w) for w in wires], True))
             return values
 
-        tables = [
-            list(map(eigenvalues, numbers[i].arrays, p.array_wires)) for i, p in zip(members, parts)
-        ]
-        needed = [self._bases(word, part) for part in parts for word in part.words]
-        settings, numbers_of_words = _share_settings(np.array(needed))
-        chosen = np.split(numbers_of_words, np.cumsum([len(part.words) for part in parts]))
+        spectra = [list(map(eigenvalues, each.arrays, each.array_wires)) for each in products]
+        needed = [self._bases(word, product) for product in products for word in product.words]
+        settings, chosen = _share_settings(np.array(needed))
         outcomes = self._outcomes(key, state, changes, settings)
+        by_product = np.split(chosen, np.cumsum([len(product.words) for product in products]))
         return [
-            (part, numbers[i].coefficients * self._means(part, values, outcomes, rows))
-            for i, part, values, rows in zip(members, parts, tables, chosen)
+            self._means(product, own_spectra, outcomes, rows)
+            for product, own_spectra, rows in zip(products, spectra, by_product)
         ]
 
     def _outcomes(self, key: Array, state: Array, changes: Gates, settings: np.ndarray) -> Array:
@@ -121,7 +112,7 @@ class Measurement:
         def measure(row: tuple[Array, Array, Array]) -> Array:
             key, is_x, is_y = row
             turns = [changes, RY(-np.pi / 2 * is_x, on_x), RX(np.pi / 2 * is_y, on_y)]
-            weights = Simulation.of(Circuit(n, turns), state, state.dtype).run(
+            weights = Simulation(Circuit(n, turns), state, state.dtype).run(
                 Marginals(tuple(range(width)))
             )
             bits, _ = draw_bits(key, weights, self.shots)
@@ -130,27 +121,30 @@ class Measurement:
         keys = jax.random.split(key, len(settings))
         return lax.map(measure, (keys, needs["X"][:, on_x], needs["Y"][:, on_y]))
 
-    def _means(self, part: Part, tables: list[Array], outcomes: Array, rows: np.ndarray) -> Array:
+    def _means(
+        self, product: Product, spectra: list[Array], outcomes: Array, rows: np.ndarray
+    ) -> Array:
         """Each word's mean over its row of `outcomes`."""
         shift = {wire: len(self.wires) - 1 - place for place, wire in enumerate(self.wires)}
-        all_masks = (word_masks(word.letters, shift) for word in part.words)
+        all_masks = (word_masks(word.letters, shift) for word in product.words)
         # In its own basis, an X or a Y is read as a Z.
         masks = np.array([(m.flip | m.signs, m.tested, m.value) for m in all_masks], np.int32)
 
         def mean(word: tuple[Array, Array]) -> Array:
             own_masks, own_outcomes = word[0], outcomes[word[1]]
             values = mask_signs(own_outcomes, own_masks) * 1.0
-            for table, wires in zip(tables, part.array_wires):
+            for spectrum, wires in zip(spectra, product.array_wires):
                 bits = ((own_outcomes >> shift[w] & 1) << i for i, w in enumerate(wires[::-1]))
-                values = values * table[sum(bits, jnp.zeros_like(own_outcomes))]
+                values = values * spectrum[sum(bits, jnp.zeros_like(own_outcomes))]
             return values.mean()
 
         return lax.map(mean, (masks, rows), batch_size=max(1, _BATCH_OF_OUTCOMES // self.shots))
 
-    def _bases(self, word: Word, part: Part) -> list[int]:
+    def _bases(self, word: Word, product: Product) -> list[int]:
         """The setting that one word needs."""
-        bases = {wire: letter if letter in "XY" else "Z" for wire, letter in word.letters}
-        bases |= {wire: "Z" for wires in part.array_wires for wire in wires}
+        letters = [(wire, letter) for wire, letter in word.letters if letter != "I"]
+        bases = {wire: letter if letter in "XY" else "Z" for wire, letter in letters}
+        bases |= {wire: "Z" for wires in product.array_wires for wire in wires}
         return [_CODES[bases[wire]] if wire in bases else 0 for wire in self.wires]
 
 

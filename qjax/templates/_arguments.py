@@ -7,7 +7,7 @@ import numpy as np
 
 from qjax._circuit.gate import Gate
 from qjax._circuit.values import as_reals, widen
-from qjax._circuit.wires import MAX_SPLIT_WIRES, Wires, as_width, as_wires, is_sequence
+from qjax._circuit.wires import MAX_CIRCUIT_WIRES, Wires, as_width, as_wires, is_sequence
 
 GateMaker = Callable[..., Gate]
 WireList = Iterable[int]
@@ -32,7 +32,7 @@ def wire_list(wires: Any, owner: str) -> Wires:
     # Some templates make a gate for each pair of wires, so too many are refused first.
     wires = wires if isinstance(wires, Sized) else list(wires)
     if len(wires):
-        as_width(len(wires), f"The number of wires of {owner}", MAX_SPLIT_WIRES)
+        as_width(len(wires), f"The number of wires of {owner}", MAX_CIRCUIT_WIRES)
     return as_wires(wires, owner)
 
 

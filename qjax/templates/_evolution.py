@@ -28,7 +28,7 @@ from qjax._circuit.observables import Measurable, Observable
 from qjax._circuit.repeat import repeat
 from qjax._circuit.terms import Terms
 from qjax._circuit.values import widen
-from qjax._circuit.wires import MAX_SPLIT_WIRES, Wires, as_count, check_in_range
+from qjax._circuit.wires import MAX_CIRCUIT_WIRES, Wires, as_count, check_in_range
 from qjax._circuit.word_list import list_words
 from qjax._circuit.words import Word
 from qjax._readout.observables import measured_bases
@@ -125,7 +125,7 @@ def _as_hamiltonian(value: Any, what: str) -> Observable:
     if not isinstance(value, Measurable):
         raise TypeError(f"{what} must be one observable, such as a PauliSum, but got {value!r}.")
     hamiltonian = value.as_observable()
-    check_in_range(hamiltonian.wires, MAX_SPLIT_WIRES, what)
+    check_in_range(hamiltonian.wires, MAX_CIRCUIT_WIRES, what)
     if any(2 in terms.form.array_ranks for terms in hamiltonian.terms):
         raise ValueError(
             f"{what} must be a sum of Pauli words, but holds a Hermitian matrix. "

@@ -13,7 +13,7 @@ from qjax._circuit.circuit import Gates, adjoint
 from qjax._circuit.gates import CZ, DoubleExcitation, SingleExcitation, X
 from qjax._circuit.repeat import repeat
 from qjax._circuit.values import as_reals
-from qjax._circuit.wires import MAX_SPLIT_WIRES, Wires, as_count, as_width, as_wires
+from qjax._circuit.wires import MAX_CIRCUIT_WIRES, Wires, as_count, as_width, as_wires
 from qjax.templates._arguments import WireList, as_angles, wire_list
 
 
@@ -25,7 +25,7 @@ def excitations(electrons: int, orbitals: int) -> list[Wires]:
     >>> qj.templates.excitations(2, 4)
     [(0, 2), (1, 3), (0, 1, 2, 3)]
     """
-    orbitals = as_width(orbitals, "orbitals of excitations", MAX_SPLIT_WIRES)
+    orbitals = as_width(orbitals, "orbitals of excitations", MAX_CIRCUIT_WIRES)
     electrons = _as_electrons(electrons, orbitals)
     return [
         occupied + empty

@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from qjax._circuit.observables import Observable, PauliSum
 from qjax._circuit.values import as_reals, widen
-from qjax._circuit.wires import MAX_SPLIT_WIRES, Wires, as_layer, as_width, chain, check_in_range
+from qjax._circuit.wires import MAX_CIRCUIT_WIRES, Wires, as_layer, as_width, chain, check_in_range
 from qjax.templates._arguments import PairList, as_angles
 
 
@@ -58,7 +58,7 @@ def maxcut(edges: PairList, weights: ArrayLike = 1.0) -> Observable:
 
 
 def _lattice(n: int, pairs: PairList | None, owner: str) -> tuple[list[Wires], Sequence[Wires]]:
-    n = as_width(n, f"n of {owner}", MAX_SPLIT_WIRES)
+    n = as_width(n, f"n of {owner}", MAX_CIRCUIT_WIRES)
     bonds, _ = as_layer(chain(n) if pairs is None else pairs, 2, f"A pair of {owner}")
     check_in_range((wire for bond in bonds for wire in bond), n, f"A pair of {owner}")
     return [(wire,) for wire in range(n)], bonds

@@ -7,8 +7,8 @@ import pytest
 
 import qjax as qj
 from qjax import templates
+from qjax._api.flax_layer import map_samples
 from qjax._circuit.values import widen
-from qjax._layer import map_samples
 from tests import oracle
 from tests.oracle import close
 

@@ -181,3 +181,11 @@ def test_traced_bits_of_a_state_are_checked():
     close(good[0], [0, 0, 1, 0])
     close(good[2], 0.25)
     assert all(np.isnan(result).any() for result in bad)
+
+
+def test_a_stretch_along_a_dense_vector_breaks_the_promise():
+    def value(matrix):
+        return qj.expval(qj.Circuit(8, qj.Operator(matrix, range(8), unitary=True)), qj.Z(0))
+
+    close(jax.jit(value)(np.eye(256)), 1)
+    assert np.isnan(jax.jit(value)(np.eye(256) + 0.1 / 256))

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import qjax as qj
-from qjax._compiler import planner
-from qjax._compiler.nodes import Strategy
+from qjax._backends.fused.planner.bundling import Strategy
 from tests import oracle
 from tests.oracle import Spec, close
 

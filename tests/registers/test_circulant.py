@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import qjax as qj
-from qjax import _simulate
-from qjax._runtime import registers
+from qjax import _caching
+from qjax._backends.fused.steps import circulant
 from tests.oracle import apply, close, random_state
 from tests.registers import dense
 
@@ -12,8 +12,8 @@ from tests.registers import dense
 @pytest.fixture(params=["dense", "FFT"])
 def method(request, monkeypatch):
     """Overrules the cost model, so that small cases cover both methods."""
-    _simulate.simulate.clear_cache()
-    monkeypatch.setattr(registers, "prefers_dense", lambda *_: request.param == "dense")
+    _caching._functions.cache_clear()
+    monkeypatch.setattr(circulant, "prefers_dense", lambda *_: request.param == "dense")
 
 
 @pytest.mark.parametrize(

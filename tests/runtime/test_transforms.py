@@ -178,7 +178,22 @@ def test_double_precision_inside_jit():
             value, slope = jax.value_and_grad(lambda t: qj.expval(circuit(t), qj.Z(0)))(0.3)
             return jnp.array([value - np.cos(0.3), slope + np.sin(0.3)]).astype(jnp.float32)
 
+    @jax.jit
+    def bits():
+        with jax.enable_x64(True):
+            return qj.sample(jax.random.key(0), qj.Circuit(2, qj.RY(np.pi, 0)), 1)
+
     close(errors(), [0, 0])
+    close(bits(), [[1, 0]])
+
+
+def test_functions_of_states_take_a_symbolic_batch():
+    def overlaps(states):
+        pairs = qj.kernel_matrix(lambda state: state, states)
+        return pairs.sum() + qj.fidelity(states, states) + qj.hadamard_test(states, states)
+
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 4"), jnp.float64)
+    close(jax.export.export(jax.jit(overlaps))(shape).call(np.eye(3, 4)), [5, 5, 5])
 
 
 def test_a_symbolic_batch_is_refused():

@@ -17,6 +17,8 @@ from pennylane.devices.preprocess import validate_device_wires
 from pennylane.measurements import ExpectationMP, ProbabilityMP, StateMP, VarianceMP
 from pennylane.tape import QuantumScript
 
+from qjax._api.arguments import complex_dtype
+from qjax._api.run import expval, probs, state, variance
 from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.observables import Observable
@@ -30,8 +32,6 @@ from qjax._interop.pennylane.sparse import SparseMatrix, StateProjector, mean_an
 from qjax._interop.pennylane.values import Checks, plain
 from qjax._interop.pennylane.wire_order import with_default_order
 from qjax._interop.steps import Kind, Step, in_layers
-from qjax._run import expval, probs, state, variance
-from qjax._simulate import complex_dtype
 
 _VERBS = {ExpectationMP: expval, VarianceMP: variance, ProbabilityMP: probs, StateMP: state}
 # A projector on a state of more wires is applied as a vector, and not as a matrix.

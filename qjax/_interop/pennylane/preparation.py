@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qjax import _run
+from qjax._api import run
+from qjax._arrays.indexing import reorder_wires
 from qjax._circuit.circuit import Circuit, adjoint
 from qjax._circuit.gate import Gate
 from qjax._circuit.gates import RY, Diagonal, Operator
@@ -17,7 +18,6 @@ from qjax._circuit.register_gates import MuxRY
 from qjax._circuit.values import is_traced
 from qjax._circuit.wires import Wires, as_wires
 from qjax._interop.pennylane.values import array_module
-from qjax._runtime.arithmetic import reorder_wires
 
 
 def amplitudes_of(state: Any, normalize: bool) -> Any:
@@ -63,7 +63,7 @@ def mottonen(state: Any, wires: Any) -> list[Gate]:
     state = amplitudes_of(state * (1 + 0j), normalize=True)
     own_wires = tuple(range(len(wires)))
     to_uniform = [adjoint(_rotation_tree(state, own_wires)), RY(np.pi / 2, own_wires)]
-    uniform = _run.state(Circuit(len(wires), to_uniform), state)
+    uniform = run.state(Circuit(len(wires), to_uniform), state)
     return [*_rotation_tree(uniform, wires), RY(-np.pi / 2, wires), *_rotation_tree(state, wires)]
 
 

@@ -13,6 +13,7 @@ import pennylane as qml
 from pennylane.measurements import MeasurementProcess
 from pennylane.tape import QuantumScript
 
+from qjax._arrays.planes import MAX_WIRES
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.gates import Operator
 from qjax._circuit.observables import Observable
@@ -86,7 +87,9 @@ def _observable(op: Any, order: Order) -> Observable:
 def _circuit(tape: QuantumScript, order: Order) -> Circuit:
     operations = decomposed(tape.operations, _WIDEST_PREPARATION, fixed_bits=True)
     places = _places([*tape.wires, *(label for op in operations for label in op.wires)], order)
-    width = as_width(1 + max(places.values(), default=0), "The number of wires of the circuit")
+    width = as_width(
+        1 + max(places.values(), default=0), "The number of wires of the circuit", MAX_WIRES
+    )
     checks = Checks()
     steps = [read_step(op, places, checks) for op in operations]
     for op, step in zip(operations, steps):

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from qjax._arrays.indexing import reorder_wires
 from qjax._circuit.observables import DiagonalObservable, Hermitian, Observable, PauliSum
 from qjax._circuit.wires import Wires
 from qjax._interop.pennylane.operations import describe
 from qjax._interop.pennylane.values import UnsupportedError
-from qjax._runtime.arithmetic import reorder_wires
 
 _MOST_WORDS = 100_000
 _WIDEST_DENSE = 12

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from qjax._arrays.planes import MAX_WIRES
 from qjax._circuit import gates
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.wires import as_width
@@ -25,7 +26,7 @@ def check_unmeasured(name: str, steps: Iterable[Step], measured: set[int]) -> No
 
 def assemble(width: int, steps: Iterable[Step], parameters: Sequence[Any]) -> Any:
     """A `Circuit`, or with `parameters` a function from their values to one."""
-    width = as_width(width, "The number of qubits of the circuit")
+    width = as_width(width, "The number of qubits of the circuit", MAX_WIRES)
     # Global phases commute with everything, so one gate stands for them all.
     others, phases, unbound_phases = [], [], []
     for step in steps:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from qjax._circuit.wires import MAX_WIRES
+from qjax._arrays.planes import MAX_WIRES
 
 MAX_GATES = 1_000_000
 MAX_CLASSICAL_BITS = 10_000

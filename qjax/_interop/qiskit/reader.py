@@ -9,9 +9,10 @@ from qiskit import quantum_info
 from qiskit.circuit import library
 from qiskit.synthesis import synth_permutation_basic
 
+from qjax._arrays.planes import MAX_WIRES
 from qjax._circuit import gates
 from qjax._circuit.values import is_unitary
-from qjax._circuit.wires import MAX_WIRES, Wires
+from qjax._circuit.wires import Wires
 from qjax._interop.qiskit.assembly import assemble, check_unmeasured
 from qjax._interop.qiskit.evolution import evolution_steps
 from qjax._interop.qiskit.limits import MAX_MATRIX_WIRES, check_expansion, num_passes

@@ -9,14 +9,14 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import library
 
-from qjax._circuit.actions import LETTERS, ArrayAction, Constant, Rotation
-from qjax._circuit.circuit import Circuit, Node, Repeat, Stacked
+from qjax._circuit.actions import LETTERS, ArrayAction, ArrayKind, Constant, Rotation
+from qjax._circuit.circuit import Circuit, Node, Repeat, check_circuit, one_pass
 from qjax._circuit.gate import Gate
 from qjax._circuit.values import is_traced, is_unitary
 from qjax._circuit.wires import Wires
-from qjax._compiler.program import Packer, pack_calls
 from qjax._interop.qiskit.limits import MAX_GATES
 from qjax._interop.qiskit.names import SHARED_GATES
+from qjax._program.program import pack_circuit
 
 STANDARD_GATES = {
     name: gate.base_class for name, gate in library.get_standard_gate_name_mapping().items()
@@ -30,8 +30,7 @@ _MAX_TABLE_CONTROLS = 8
 
 
 def write(circuit: Circuit) -> QuantumCircuit:
-    if not isinstance(circuit, Circuit):
-        raise TypeError(f"circuit must be a Circuit, but got {circuit!r}. Write Circuit(n, gates).")
+    check_circuit(circuit)
     if any(map(is_traced, jax.tree.leaves(circuit))):
         raise TypeError(
             "A circuit is exported with its angles, but these are traced. Export it outside "
@@ -42,7 +41,7 @@ def write(circuit: Circuit) -> QuantumCircuit:
             f"At most {MAX_GATES:,} gates are exported, but circuit has {circuit.num_gates:,}."
         )
     circuit = jax.device_get(circuit)
-    pack_calls(circuit.gates, Packer())  # refuses leaves that have gained a batch axis
+    pack_circuit(circuit)  # refuses leaves that have gained a batch axis
     result = QuantumCircuit(circuit.num_wires)
     for gate in _unrolled(circuit.gates):
         _write_gate(result, gate)
@@ -55,17 +54,7 @@ def _unrolled(nodes: Iterable[Node]) -> Iterator[Gate]:
             yield from node
         elif Circuit.tree_unflatten(0, node.body).num_gates:
             for index in range(node.times)[:: -1 if node.reverse else 1]:
-                yield from _unrolled(_at_pass(node.body, node.height, index))
-
-
-def _at_pass(body: Any, height: int, index: int) -> Any:
-    def is_this_loops(value: Any) -> bool:
-        return isinstance(value, Stacked) and value.height == height
-
-    def pick(value: Any) -> Any:
-        return value.value[index] if is_this_loops(value) else value
-
-    return jax.tree.map(pick, body, is_leaf=is_this_loops)
+                yield from _unrolled(one_pass(node, index))
 
 
 def _append(circuit: QuantumCircuit, operation: Any, wires: Iterable[int], controls: str) -> None:
@@ -105,9 +94,9 @@ def _write_gate(circuit: QuantumCircuit, gate: Gate) -> None:
                 _write_rotation(circuit, weight * float(value), word, wires)
         elif isinstance(action, Constant) and np.array_equal(action.target, LETTERS["X"]):
             _append(circuit, library.XGate(), wires, action.controls)
-        elif isinstance(action, ArrayAction) and action.kind in ("phases", "multiplexer"):
+        elif isinstance(action, ArrayAction) and not action.holds_matrices:
             _write_table(circuit, action, np.asarray(value, float), wires)
-        elif isinstance(action, ArrayAction) and action.kind == "matrix":
+        elif isinstance(action, ArrayAction) and action.kind is ArrayKind.MATRIX:
             _write_matrix(circuit, action, value, wires)
         else:
             raise ValueError(
@@ -161,7 +150,7 @@ def _write_table(circuit: QuantumCircuit, action: ArrayAction, angles: Any, wire
     address = "" if is_in_parts else action.controls
     table = np.zeros((1 << len(address), len(angles)))
     table[int("0" + address, 2)] = -angles if action.inverse else angles
-    if action.kind == "phases":
+    if action.kind is ArrayKind.PHASES:
         operation = library.DiagonalGate(np.exp(1j * table.ravel()).tolist())
     else:
         operation = library.UCPauliRotGate(table.ravel().tolist(), action.bases[-1])

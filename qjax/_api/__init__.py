@@ -1,0 +1,1 @@
+"""The public functions that run circuits: each checks its arguments and calls a back end."""

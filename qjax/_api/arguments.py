@@ -1,0 +1,120 @@
+"""Checking a source, and settling the dtype that it is run in."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+
+from qjax._arrays.xla import HIGHEST
+from qjax._backends.choice import Simulation
+from qjax._circuit.circuit import Circuit, Node
+from qjax._circuit.values import as_numbers, is_traced
+from qjax._circuit.wires import MAX_CIRCUIT_WIRES, as_width
+from qjax._sharding.mesh import split_of
+from qjax._sharding.split import WHOLE
+
+Source = Circuit | ArrayLike
+
+
+def as_state(
+    value: Any, what: str, num_wires: int | None = None, any_rows: bool = False
+) -> tuple[Any, int]:
+    """`value` as a state or a batch of them, and its number of wires.
+
+    `any_rows` is for a linear map, which may well be applied to the rows of a density matrix.
+    """
+    if isinstance(value, Node) or (
+        isinstance(value, list | tuple) and any(isinstance(v, Node | Circuit) for v in value)
+    ):
+        raise TypeError(
+            f"{what} must be a Circuit or a state, but is gates. Write Circuit(n, gates)."
+        )
+    state = (
+        value
+        if isinstance(value, np.ndarray) and value.dtype != object
+        else as_numbers(value, what)
+    )
+    size = np.shape(state)[-1] if np.ndim(state) else 0
+    if num_wires is not None and size != 1 << num_wires:
+        raise ValueError(
+            f"{what} must have shape (..., {1 << num_wires}) for {num_wires} wires, but has shape "
+            f"{np.shape(state)}. amplitudes(x, {num_wires}) pads a shorter vector."
+        )
+    if size < 2 or size & (size - 1):
+        raise ValueError(
+            f"{what} must be a state of shape (..., 2**n), but has shape {np.shape(state)}. "
+            "amplitudes(x) pads a vector to a power of two."
+        )
+    if not any_rows:
+        _check_not_density_matrix(state, what)
+    return state, as_width(
+        size.bit_length() - 1, f"The number of wires of {what}", MAX_CIRCUIT_WIRES
+    )
+
+
+def _check_not_density_matrix(state: Any, what: str) -> None:
+    """Refuses a density matrix, whose rows would otherwise be read as a batch of states.
+
+    No batch of normalised states looks like one: its entries are too large. A traced array passes.
+    """
+    if is_traced(state) or np.ndim(state) < 2 or state.shape[-1] != state.shape[-2]:
+        return
+    with jax.ensure_compile_time_eval():
+        traces = np.asarray(state.trace(axis1=-2, axis2=-1), complex)
+    if not traces.size or not np.allclose(traces, 1, atol=1e-3):
+        return
+    matrices = np.asarray(state, complex)
+    purities = np.square(np.abs(matrices)).sum(axis=(-2, -1))
+    if np.allclose(matrices, matrices.conj().mT, atol=1e-3) and (purities < 1 + 1e-2).all():
+        raise ValueError(
+            f"{what} must be a pure state or a batch of them, but this array of shape "
+            f"{state.shape} is a density matrix. Pass the circuit or the state that it came from, "
+            "with the wires that you want."
+        )
+
+
+def complex_dtype(values: Any, dtype: DTypeLike | None = None) -> np.dtype:
+    """The dtype of states made from the arrays in the pytree `values`."""
+    widest = np.dtype(jax.dtypes.canonicalize_dtype(np.complex128))
+    if dtype is not None:
+        chosen = np.dtype(dtype)
+        if chosen not in (np.complex64, np.complex128):
+            raise ValueError(f"dtype must be complex64 or complex128, but got {chosen}.")
+        if chosen.itemsize > widest.itemsize:
+            raise ValueError(
+                "dtype=complex128 needs JAX's x64 mode. Set the environment variable "
+                "JAX_ENABLE_X64=1, or use complex64."
+            )
+        return chosen
+    if widest == np.complex64:
+        return widest
+    dtypes = {
+        leaf.dtype
+        for leaf in jax.tree.leaves(values)
+        if hasattr(leaf, "dtype") and not getattr(leaf, "weak_type", False)
+    }
+    bits = {jnp.finfo(d).bits for d in dtypes if jnp.issubdtype(d, jnp.inexact)}
+    return np.dtype(np.complex64) if bits and max(bits) < 64 else widest
+
+
+def check_source(
+    source: Source,
+    initial: Any = None,
+    dtype: DTypeLike | None = None,
+    precision: Any = None,
+    mesh: Any = None,
+    any_rows: bool = False,
+) -> Simulation:
+    """The arguments that the verbs share. A state becomes an empty circuit that starts there."""
+    if not isinstance(source, Circuit):
+        if initial is not None:
+            raise ValueError("initial is where a circuit starts, but source is already a state.")
+        initial, num_wires = as_state(source, "source", any_rows=any_rows)
+        source = Circuit(num_wires)
+    elif initial is not None:
+        initial, _ = as_state(initial, "initial", source.num_wires, any_rows)
+    mesh = None if split_of(mesh) == WHOLE else mesh
+    dtype = complex_dtype((source, initial), dtype)
+    return Simulation(source, initial, dtype, HIGHEST if precision is None else precision, mesh)

@@ -1,0 +1,152 @@
+"""The verbs that run a circuit."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.sharding import Mesh
+from jax.typing import ArrayLike, DTypeLike
+
+from qjax._api.arguments import Source, check_source
+from qjax._arrays.planes import MAX_WIRES
+from qjax._backends.choice import Simulation
+from qjax._circuit.circuit import Circuit, check_circuit
+from qjax._circuit.wires import Wires, WiresLike, as_wires, check_in_range
+from qjax._readout.amplitudes import Amplitudes, Marginals
+from qjax._readout.moments import Means, Variances
+from qjax._readout.observables import (
+    Observables,
+    list_observables,
+    measured_bases,
+    pack_observables,
+)
+from qjax._shots.estimate import estimate
+
+if TYPE_CHECKING:
+    from jaxtyping import Complex, Float
+
+
+def state(
+    circuit: Source,
+    initial: ArrayLike | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    precision: lax.PrecisionLike = None,
+    mesh: Mesh | None = None,
+) -> Complex[Array, "*batch 2**n"]:
+    """The final state. Wire 0 is the most significant bit of its index.
+
+    Args:
+        circuit: What to run.
+        initial: A state or a batch of them, of shape `(..., 2**n)`. The default is |0…0⟩.
+        dtype: complex64 or complex128. The default follows JAX's x64 mode and the angles.
+        precision: Of the matmuls on the state. The default is full precision on every device.
+        mesh: Splits the amplitudes over its devices, whose number is a power of two.
+
+    >>> qj.state(qj.Circuit(2, [qj.X(0)])).real
+    Array([0., 0., 1., 0.], dtype=float32)
+    """
+    simulation = check_source(circuit, initial, dtype, precision, mesh, any_rows=True)
+    return simulation.run(Amplitudes())
+
+
+def unitary(
+    circuit: Circuit, *, dtype: DTypeLike | None = None, precision: lax.PrecisionLike = None
+) -> Complex[Array, "2**n 2**n"]:
+    """The circuit's dense matrix, which is differentiable.
+
+    >>> qj.unitary(qj.Circuit(1, [qj.X(0)])).real
+    Array([[0., 1.],
+           [1., 0.]], dtype=float32)
+    """
+    check_circuit(circuit)
+    if 2 * circuit.num_wires > MAX_WIRES:
+        raise ValueError(
+            f"unitary takes at most {MAX_WIRES // 2} wires, but circuit has {circuit.num_wires}. "
+            "Apply it to the states that you need with state(circuit, initial=...)."
+        )
+    basis = jnp.eye(1 << circuit.num_wires, dtype=bool)
+    return state(circuit, basis, dtype=dtype, precision=precision).T
+
+
+def _measure(
+    kind: type[Means | Variances], simulation: Simulation, observable: Observables
+) -> Array:
+    observables, is_list = list_observables(observable, simulation.circuit.num_wires)
+    sums, numbers = pack_observables(observables, simulation.circuit.num_wires)
+    return simulation.run(kind(sums, is_list), measured_bases(observables), numbers)
+
+
+def expval(
+    source: Source,
+    observable: Observables,
+    *,
+    key: Array | None = None,
+    shots: int | None = None,
+    initial: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
+    precision: lax.PrecisionLike = None,
+    mesh: Mesh | None = None,
+) -> Float[Array, "..."]:
+    """`⟨ψ|H|ψ⟩`, for the final state of a circuit or for a state. The state is not rescaled.
+
+    A list of observables, or a layer such as `Z(range(n))`, gives a vector on the last axis, from
+    one simulation. `initial`, `dtype`, `precision` and `mesh` are as for `state`.
+
+    With `key` and `shots`, it is an unbiased estimate. Words that agree on every shared wire are
+    measured together, and each such group gets `shots` shots. Its gradient is by parameter shift,
+    with fresh shots for each shifted circuit; for a matrix or a state that is an error.
+
+    >>> qj.expval(qj.Circuit(2, [qj.X(0)]), qj.Z(range(2)))
+    Array([-1.,  1.], dtype=float32)
+    """
+    simulation = check_source(source, initial, dtype, precision, mesh)
+    if key is None and shots is None:
+        return _measure(Means, simulation, observable)
+    if simulation.mesh is not None:
+        raise ValueError("mesh does not combine with shots. Use sample(key, ..., mesh=mesh).")
+    return estimate(key, shots, simulation, observable)
+
+
+def variance(
+    source: Source,
+    observable: Observables,
+    *,
+    initial: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
+    precision: lax.PrecisionLike = None,
+    mesh: Mesh | None = None,
+) -> Float[Array, "..."]:
+    """`⟨ψ|H²|ψ⟩ - ⟨ψ|H|ψ⟩²`, with the arguments of `expval`.
+
+    >>> qj.variance(qj.Circuit(1), [qj.X(0), qj.Z(0)])
+    Array([1., 0.], dtype=float32)
+    """
+    return _measure(Variances, check_source(source, initial, dtype, precision, mesh), observable)
+
+
+def measured_wires(wires: WiresLike | None, num_wires: int) -> Wires:
+    chosen = tuple(range(num_wires)) if wires is None else as_wires(wires, "the measurement")
+    check_in_range(chosen, num_wires, "The measurement")
+    return chosen
+
+
+def probs(
+    source: Source,
+    wires: WiresLike | None = None,
+    *,
+    initial: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
+    precision: lax.PrecisionLike = None,
+    mesh: Mesh | None = None,
+) -> Float[Array, "*batch outcomes"]:
+    """The probabilities of the outcomes on `wires` (default: all), the first most significant.
+
+    >>> qj.probs(qj.Circuit(3, [qj.X(2)]), wires=(2, 0))
+    Array([0., 0., 1., 0.], dtype=float32)
+    """
+    simulation = check_source(source, initial, dtype, precision, mesh)
+    chosen = measured_wires(wires, simulation.circuit.num_wires)
+    return simulation.run(Marginals(chosen), dict.fromkeys(chosen, "Z"))

@@ -1,0 +1,77 @@
+"""Shots."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jax import Array, lax
+from jax.sharding import Mesh
+from jax.typing import ArrayLike, DTypeLike
+
+from qjax._api.arguments import Source, check_source
+from qjax._api.run import measured_wires
+from qjax._circuit.counting import count_rows
+from qjax._circuit.values import as_bits, check_key, is_traced
+from qjax._circuit.wires import WiresLike, as_count
+from qjax._readout.amplitudes import Marginals
+from qjax._sharding.mesh import split_of
+from qjax._shots.bits import draw_bits
+from qjax._shots.split_bits import draw_split
+
+if TYPE_CHECKING:
+    from jaxtyping import Int32
+
+
+def sample(
+    key: Array,
+    source: Source,
+    shots: int,
+    wires: WiresLike | None = None,
+    *,
+    initial: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
+    precision: lax.PrecisionLike = None,
+    mesh: Mesh | None = None,
+) -> Int32[Array, "*batch shots wires"]:
+    """Measured bits of `wires` (default: all), from the normalised state.
+
+    The states of a batch get independent shots from the one `key`.
+
+    >>> qj.sample(jax.random.key(0), qj.Circuit(2, [qj.X(1)]), shots=2)
+    Array([[0, 1],
+           [0, 1]], dtype=int32)
+    """
+    check_key(key)
+    shots = as_count(shots, "shots", minimum=1)
+    simulation = check_source(source, initial, dtype, precision, mesh)
+    num_wires = simulation.circuit.num_wires
+    chosen = measured_wires(wires, num_wires)
+    # On a mesh each device draws from its own part, so every wire is read there.
+    read = chosen if simulation.mesh is None else tuple(range(num_wires))
+    weights = lax.stop_gradient(simulation.run(Marginals(read), dict.fromkeys(read, "Z")))
+    if simulation.mesh is None:
+        bits, possible = draw_bits(key, weights, shots)
+    else:
+        bits, possible = draw_split(mesh, split_of(mesh), key, weights, shots, chosen)
+    if not is_traced(possible) and not possible:
+        raise ValueError("source must have a finite norm above zero to be sampled, but has not.")
+    return bits
+
+
+def counts(bits: ArrayLike) -> dict[str, int]:
+    """How often each bit string occurs in `bits`, of shape `(shots, wires)`.
+
+    >>> qj.counts(np.array([[0, 1], [1, 1], [0, 1]]))
+    {'01': 2, '11': 1}
+    """
+    if is_traced(bits):
+        raise TypeError("counts makes a dict, which cannot be traced. Call it outside jax.jit.")
+    is_array = isinstance(bits, np.ndarray | Array)
+    table = np.asarray(bits if is_array else as_bits(bits, "bits of counts"))
+    if table.ndim != 2:
+        raise ValueError(
+            f"bits of counts must have shape (shots, wires), but has shape {table.shape}. "
+            "For a batch, call counts on each row."
+        )
+    return count_rows(table)

@@ -1,0 +1,1 @@
+"""Operations on the arrays that hold states, which back ends and readouts share."""

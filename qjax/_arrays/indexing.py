@@ -1,0 +1,70 @@
+"""Moving the amplitudes of a state by the bits of their index."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from qjax._arrays.xla import MOST_TRANSPOSED_AXES, take_rows
+
+_BITS_A_TABLE = 7  # keeps a program's constants small: 30 wires take five tables of 128 entries
+
+
+def shifts(order: Sequence[int]) -> dict[int, int]:
+    """The bit of an index that each of `order` stands for."""
+    return {wire: bit for bit, wire in enumerate(reversed(order))}
+
+
+def xor_tables(columns: Sequence[int], constant: int = 0) -> tuple[np.ndarray, ...]:
+    """Short tables whose outer XOR, at i, is `constant` XOR the `columns` that i's bits pick."""
+    parts = []
+    for low in range(0, max(1, len(columns)), _BITS_A_TABLE):
+        part = [constant if low == 0 else 0]
+        for column in columns[low : low + _BITS_A_TABLE]:
+            part += [entry ^ column for entry in part]
+        parts.append(np.array(part, np.uint32))
+    return tuple(reversed(parts))
+
+
+def outer_xor(parts: Sequence[Any]) -> Array:
+    """The full table of the short ones that `xor_tables` makes."""
+    return functools.reduce(
+        lambda high, low: (high[:, None] ^ low[None]).ravel(), map(jnp.asarray, parts)
+    )
+
+
+def row_length(size: int, batch: int) -> int:
+    """How many neighbours of a state of `size` make, with the batch, a row of 64 reals or so."""
+    if size < 1 << 9:  # So small a state gains nothing from rows.
+        return 1
+    return 1 << (63 // batch).bit_length()
+
+
+def in_rows(state: Array, length: int) -> Array:
+    """Runs of neighbours as rows. A gather of rows vectorises, and one of elements hardly does."""
+    return state if length == 1 else state.reshape(len(state) // length, length, *state.shape[1:])
+
+
+def flipped(state: Array, flip: Array) -> Array:
+    """`state[i ^ flip]`."""
+    return take_rows(state, lax.iota(jnp.uint32, len(state)) ^ flip)
+
+
+def reorder_wires(array: Array, source: Sequence[int], target: Sequence[int]) -> Array:
+    """`array`, whose first axis is indexed by the wires `source`, indexed by `target` instead."""
+    runs: list[list[int]] = []  # of positions in `source` that stay together
+    for position in map(source.index, target):
+        if runs and runs[-1][-1] == position - 1:
+            runs[-1].append(position)
+        else:
+            runs.append([position])
+    if len(runs) > MOST_TRANSPOSED_AXES:
+        columns = [1 << shifts(source)[wire] for wire in reversed(target)]
+        return take_rows(array, outer_xor(xor_tables(columns)))
+    in_source = sorted(runs)
+    folded = array.reshape((*(1 << len(run) for run in in_source), *array.shape[1:]))
+    axes = [*map(in_source.index, runs), *range(len(runs), folded.ndim)]
+    return folded.transpose(axes).reshape(array.shape)

@@ -1,0 +1,51 @@
+"""States as real arrays of shape `(2**(wires + 1), *batch)`.
+
+XLA's real matmuls are up to three times faster on a CPU than its complex ones. So the choice of
+real or imaginary part, the *plane*, is one more bit of the index, which moves about as a wire does.
+The batch comes last, so that a gather moves whole rows and a per-sample angle vectorises.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+PLANE = -1  # stands for that bit in a list of wires
+MAX_WIRES = 30  # of a state on one device, since XLA indexes its reals in 32 bits
+
+
+def to_planes(state: Array) -> Array:
+    """The real parts of the amplitudes, and then the imaginary parts."""
+    return jnp.concatenate([state.real, state.imag])
+
+
+def from_planes(planes: Array) -> Array:
+    return lax.complex(*jnp.split(planes, 2))
+
+
+def real_matrix(matrix: Any) -> Array:
+    """The real matrix that acts on (real parts, imaginary parts) as `matrix` does."""
+    real, imaginary = matrix.real, matrix.imag
+    rows = (jnp.concatenate([real, -imaginary], 1), jnp.concatenate([imaginary, real], 1))
+    return jnp.concatenate(rows)
+
+
+def as_dtype(array: Array, dtype: Any) -> Array:
+    if jnp.iscomplexobj(array) and not jnp.issubdtype(dtype, jnp.complexfloating):
+        raise TypeError("Angles and coefficients must be real, but one has become complex.")
+    return array if array.dtype == dtype else array.astype(dtype)
+
+
+def trailing(array: Array, ndim: int) -> Array:
+    """`array` with axes of size 1 appended up to `ndim`, to broadcast over a batch."""
+    return jnp.reshape(array, array.shape + (1,) * (ndim - array.ndim))
+
+
+def over_batch(vector: Array, batch: tuple[int, ...]) -> Array:
+    """A vector, shared or per-sample, as one copy a sample."""
+    return jnp.broadcast_to(trailing(vector, 1 + len(batch)), (len(vector), *batch))
+
+
+def unbatched_like(primal: Array, cotangent: Array) -> Array:
+    """A per-sample cotangent, summed over the batch if its primal is shared."""
+    return cotangent.sum(axis=range(primal.ndim, cotangent.ndim))

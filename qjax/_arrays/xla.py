@@ -1,0 +1,149 @@
+"""Every workaround for XLA, each with its reason. They are worth measuring again when JAX changes.
+
+None of them changes a value.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+# By default a GPU multiplies float32 with 10 bits, which errs by 1e-3 after 500 gates.
+HIGHEST = lax.Precision.HIGHEST
+# Below this many reals, starting a kernel costs more than running it.
+SMALL_STATE = 1 << 15
+# XLA transposes many axes slowly, and in JAX 0.11 can take minutes to compile eight of them.
+MOST_TRANSPOSED_AXES = 4
+
+
+class Target(NamedTuple):
+    """What is known of the machine and the program that a sweep is traced for."""
+
+    platform: str
+    precision: Any = HIGHEST
+    # Matmuls are faster with the batch merged into their columns, which a sharded batch forbids.
+    one_device: bool = False
+    is_final: bool = False  # whether the code is being lowered, and will be transformed no more
+    is_mapped: bool = False  # whether a `jax.vmap` is applied around the sweep
+    is_portable: bool = False  # whether it is exported or for several platforms, so for any card
+
+    def fence(self, arrays: Any) -> Any:
+        """`arrays`, all finished before anything that uses one of them starts.
+
+        Without it XLA fuses one pass into the next pass's gather, which then cannot vectorise,
+        and starts later steps' tables early, which holds them all in memory.
+        """
+        return _empty_loop(arrays) if self.platform == "cpu" else lax.optimization_barrier(arrays)
+
+    def before_step(self, step: Any, numbers: Any, states: list[Array], is_matmul: bool) -> Any:
+        """Holds a step back until the one before it is done, where that is worth a fence."""
+        if states[0].size >= SMALL_STATE:
+            # The step's own arrays wait too, or the indices made from them would come early.
+            return self.fence((step, numbers, states))
+        if is_matmul:
+            return step, numbers, states
+        return step, *self.fence((numbers, states))
+
+    def after_step(self, gradient: Any, state: Array, cotangent: Array, is_matmul: bool) -> Any:
+        """Finishes a step's gradient now. Left for later, it would keep its states in memory."""
+        if is_matmul and state.size < SMALL_STATE:
+            return gradient, state, cotangent
+        return self.fence((gradient, state, cotangent))
+
+    @property
+    def has_cheap_loops(self) -> bool:
+        """A GPU would stall on a loop's condition, and reverse mode is slow or fails on a loop."""
+        return self.is_final and self.platform == "cpu"
+
+    def saves_copies(self, state: Array) -> bool:
+        """Whether `in_place` pays for an update of `state`."""
+        return self.has_cheap_loops and state.size >= SMALL_STATE
+
+
+@jax.custom_jvp
+def _empty_loop(arrays: Any) -> Any:
+    """A barrier that lasts: XLA's CPU compiler drops its own before it fuses or schedules."""
+    body = functools.partial(jax.tree.map, lax.optimization_barrier)
+    return lax.while_loop(lambda _: lax.optimization_barrier(False), body, arrays)
+
+
+_empty_loop.defjvp(lambda primals, tangents: (_empty_loop(*primals), *tangents))
+
+
+def fence_anywhere(arrays: Any) -> Any:
+    """`Target.fence`, for code that is traced before its platform is known."""
+    return lax.platform_dependent(arrays, cpu=_empty_loop, default=lax.optimization_barrier)
+
+
+def in_place(condition: Any, update: Callable[[Any], Any], carry: Any) -> Any:
+    """`update(carry)` if `condition` holds, as a loop of one pass or none.
+
+    XLA copies the operands of a conditional, but updates those of a loop in their own buffers.
+    """
+
+    def one_pass(pair: tuple[Any, Any]) -> tuple[Any, Any]:
+        return False, update(pair[1])
+
+    return lax.while_loop(lambda pair: pair[0], one_pass, (condition, carry))[1]
+
+
+# These use lax, since jax.numpy's indexing would need 64 bits for the 2**31 reals of 30 wires.
+_IN_BOUNDS = lax.GatherScatterMode.PROMISE_IN_BOUNDS
+
+
+def take_rows(array: Array, rows: Any, unique: bool = True) -> Array:
+    """`array[rows]`."""
+    within = tuple(range(rows.ndim, rows.ndim + array.ndim - 1))
+    axes, sizes = lax.GatherDimensionNumbers(within, (0,), (0,)), (1, *array.shape[1:])
+    return lax.gather(array, rows[..., None], axes, sizes, unique_indices=unique, mode=_IN_BOUNDS)
+
+
+def put_rows(array: Array, rows: Array, values: Array) -> Array:
+    """`array.at[rows].set(values)`, for distinct rows."""
+    axes = lax.ScatterDimensionNumbers(tuple(range(rows.ndim, values.ndim)), (0,), (0,))
+    return lax.scatter(array, rows[..., None], values, axes, unique_indices=True, mode=_IN_BOUNDS)
+
+
+@jax.custom_jvp
+def unstack_by_gathers(matrices: Array) -> list[Array]:
+    """`list(matrices)`. The gathers share one kernel, where each slice would compile its own."""
+    count, size, _ = matrices.shape
+    if count == 1:
+        return [matrices[0]]
+    rows = np.arange(count * size, dtype=np.uint32).reshape(count, size)
+    return [take_rows(matrices.reshape(-1, size), each) for each in rows]
+
+
+unstack_by_gathers.defjvp(
+    lambda primals, tangents: (unstack_by_gathers(*primals), list(jnp.unstack(*tangents)))
+)
+
+
+def stored_transpose(matrix: Array, target: Target) -> Array:
+    """`matrix.T`. Folded into a matmul as its left operand, it would leave XLA's fast path."""
+    return target.fence(matrix.T)
+
+
+@jax.custom_jvp
+def small_matmul(left: Array, right: Array) -> Array:
+    """`left @ right`, whose gradient too has no transposed left operand."""
+    return jnp.matmul(left, right, precision=HIGHEST)
+
+
+@small_matmul.defjvp
+def _small_matmul_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    (left, right), (d_left, d_right) = primals, tangents
+    # The two flips cancel, but they keep XLA from folding the transpose into the matmul.
+    left_t = jnp.flip(jnp.flip(left, 0).T, 1)
+    by_right = lax.dot_general(left_t, d_right, (((0,), (0,)), ((), ())), precision=HIGHEST)
+    return small_matmul(left, right), jnp.matmul(d_left, right, precision=HIGHEST) + by_right
+
+
+def tiny_matmuls(left: Array, right: Array) -> Array:
+    """`left @ right` for stacks of 2×2 matrices, which run faster elementwise."""
+    return (left[..., :, :, None] * right[..., None, :, :]).sum(axis=-2)

@@ -1,0 +1,1 @@
+"""The JAX primitive that gives hand-written sweeps every transformation."""

@@ -1,0 +1,42 @@
+"""What a pair of hand-written sweeps must offer to be run by the primitive."""
+
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple, Protocol
+
+from jax import Array
+
+from qjax._arrays.xla import Target
+
+
+class Context(NamedTuple):
+    """What a sweep knows when it is traced."""
+
+    target: Target
+    batch: tuple[int, ...]  # the trailing axes of the results, and of every per-sample operand
+    per_sample: tuple[bool, ...]  # for each operand
+    samples: int  # counting too any vmap that is applied around the sweep
+
+
+class Rule(Protocol):
+    """A hashable function of arrays with one result. Its last operand is a state."""
+
+    is_linear: ClassVar[bool]  # in that state
+
+    def shapes(self) -> Sequence[tuple[int, ...]]:
+        """For one sample: the shape of the result, then of anything else that `backward` needs."""
+        ...
+
+    def forward(self, context: Context, operands: Sequence[Array]) -> Sequence[Array]:
+        """The arrays whose shapes `shapes` gives, for the whole batch."""
+        ...
+
+    def backward(
+        self,
+        context: Context,
+        operands: Sequence[Array],
+        outputs: Sequence[Array],
+        cotangent: Array,
+        wanted: Sequence[int],
+    ) -> Sequence[Array]:
+        """The cotangents of the operands numbered `wanted`."""
+        ...

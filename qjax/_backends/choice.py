@@ -1,0 +1,62 @@
+"""Choosing a back end for a job, and running the job on it."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from qjax._arrays.planes import as_dtype
+from qjax._arrays.xla import HIGHEST
+from qjax._backends.direct import DirectBackend
+from qjax._backends.fused.backend import FusedBackend
+from qjax._backends.protocol import Backend, Job
+from qjax._backends.sharded import ShardedBackend
+from qjax._caching import bounded_jit
+from qjax._circuit.circuit import Circuit
+from qjax._program.program import pack_circuit
+from qjax._readout.final_state import Readout
+
+# The first that suits a job takes it. The last suits every job.
+BACKENDS: tuple[Backend, ...] = (ShardedBackend(), DirectBackend(), FusedBackend())
+
+
+def choose_backend(job: Job) -> Backend:
+    backend = next(backend for backend in BACKENDS if backend.suits(job))
+    backend.check_limits(job)
+    return backend
+
+
+@bounded_jit(0, size=Job.size)
+def simulate(job: Job, operands: list[Array], initial: Array | None, numbers: Any) -> Array:
+    """Runs a job. Outside `jit` it compiles once, and so the choice too is made only once."""
+    backend = choose_backend(job)
+    operands = [
+        as_dtype(array, job.dtype if operand.is_complex else job.real_dtype)
+        for array, operand in zip(operands, job.program.operands)
+    ]
+    initial = None if initial is None else as_dtype(initial, job.dtype)
+    return backend.run(job, operands, initial, numbers)
+
+
+class Simulation(NamedTuple):
+    """A circuit and its checked options."""
+
+    circuit: Circuit
+    initial: Any
+    dtype: np.dtype
+    precision: Any = HIGHEST
+    mesh: Any = None
+
+    def job(
+        self, readout: Readout, measured: Mapping[int, str] | None = None
+    ) -> tuple[Job, list[Any]]:
+        """The job and its operands. `readout` may look only at the wires and bases `measured`."""
+        program, operands = pack_circuit(self.circuit, self.initial is None, measured)
+        return Job(program, readout, self.dtype, self.precision, self.mesh), operands
+
+    def run(
+        self, readout: Readout, measured: Mapping[int, str] | None = None, numbers: Any = ()
+    ) -> Array:
+        job, operands = self.job(readout, measured)
+        return simulate(job, operands, self.initial, numbers)

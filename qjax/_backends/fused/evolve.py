@@ -1,0 +1,88 @@
+"""A program as a differentiable map from its operands and initial state to its final state."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from qjax._arrays.planes import over_batch, unbatched_like
+from qjax._autodiff.rule import Context
+from qjax._backends.fused.assemble import assemble
+from qjax._backends.fused.conditions import Conditions
+from qjax._backends.fused.executable import Executable
+from qjax._backends.fused.pools import SHARED_ANGLES, Pool, Pools, pools_of
+from qjax._backends.fused.sweep import Carry, Sweep
+from qjax._program.lowering import LoweredProgram
+
+
+def conditions_of(program: LoweredProgram, context: Context, real_bytes: int) -> Conditions:
+    """`context` has the program's operands first, and then the state."""
+    pools = pools_of(program.operands, context.per_sample)
+    batch = max(1, context.samples)
+    return Conditions(context.target.platform, batch, real_bytes, len(program.wires), pools)
+
+
+@dataclass(frozen=True)
+class Evolve:
+    """The `Rule` of a program. Its states are planes."""
+
+    program: LoweredProgram
+    precision: Any
+    is_linear: ClassVar[bool] = True
+
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [(2 << len(self.program.wires),)]
+
+    def forward(self, context: Context, operands: Sequence[Array]) -> list[Array]:
+        executable, _, pools = self._prepare(context, operands)
+        sweep = Sweep(pools, context.target._replace(precision=self.precision))
+        state, _ = sweep.forward(executable.pieces, {}, over_batch(operands[-1], context.batch))
+        return [sweep.target.fence(state)]
+
+    def backward(
+        self,
+        context: Context,
+        operands: Sequence[Array],
+        outputs: Sequence[Array],
+        cotangent: Array,
+        wanted: Sequence[int],
+    ) -> list[Array]:
+        executable, pool_of, pools = self._prepare(context, operands)
+        target, initial = context.target._replace(precision=self.precision), operands[-1]
+        sweep = Sweep(pools, target, executable.kept_states > 0, frozenset(wanted))
+        kept = None
+        if sweep.keeps:
+            # Which states to keep depends on the plan, which the forward call's type cannot.
+            _, kept = sweep.forward(executable.pieces, {}, over_batch(initial, context.batch))
+
+        trained = [index for index in wanted if index < len(pool_of)]
+        zeros = {pool_of[index]: jnp.zeros_like(pools[pool_of[index]]) for index in trained}
+        end = sweep.backward(executable.pieces, {}, Carry((outputs[0], cotangent), zeros), kept)
+
+        found = []
+        for index in trained:
+            start, count = executable.starts[index], self.program.operands[index].num_items
+            items = end.gradients[pool_of[index]][start : start + count]
+            found.append(items.reshape(operands[index].shape))
+        if len(trained) < len(wanted):
+            found.append(unbatched_like(initial, end.states[1]))
+        return found
+
+    def _prepare(
+        self, context: Context, operands: Sequence[Array]
+    ) -> tuple[Executable, tuple[Pool, ...], Pools]:
+        """The plan for this context, the pool of each operand, and the pools themselves."""
+        *arrays, initial = operands
+        conditions = conditions_of(self.program, context, initial.dtype.itemsize)
+        executable = assemble(self.program, conditions)
+
+        members = {SHARED_ANGLES: [jnp.ones_like(initial, shape=(1,))]}
+        for array, operand, pool in zip(arrays, self.program.operands, conditions.pools):
+            batch = context.batch if pool.per_sample else ()
+            members.setdefault(pool, []).append(
+                array.reshape(operand.num_items, *pool.item, *batch)
+            )
+        pools = {pool: jnp.concatenate(each) for pool, each in members.items()}
+        return executable, conditions.pools, pools

@@ -1,0 +1,107 @@
+"""A plan as it is run: built steps and small NumPy arrays, in unrolled pieces, tables and loops."""
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from qjax._arrays.xla import Target, unstack_by_gathers
+from qjax._backends.fused.pools import SHARED_ANGLES, HostArray, Pool, Pools, StepInputs
+from qjax._backends.fused.steps.step import Step, static
+from qjax._backends.fused.window_matrix import window_matrix
+from qjax._backends.fused.window_recipes import WindowRecipe
+
+Passes = dict[int, Array]  # the pass that each enclosing loop is on, by its nesting
+
+
+class Stage(NamedTuple):
+    """The steps of one group: any growing and gathering, and then the group's own step."""
+
+    steps: tuple[Step, ...]
+    operands: frozenset[int]  # those that the last step reads
+
+
+class Share(NamedTuple):
+    """Which of a segment's inputs one of its stages takes."""
+
+    window: int | None
+    spans: tuple[tuple[Pool, int, int], ...]  # a start and a stop in what is read of each pool
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class SegmentInputs:
+    """What a segment reads from each pool, and its windows, whose reads come first."""
+
+    # (reads, 1 + nesting): an offset, then a stride for the enclosing loop of each nesting.
+    reads: dict[Pool, HostArray]
+    windows: WindowRecipe | None
+    shares: tuple[Share, ...] = static()
+
+    def addresses(self, passes: Passes) -> Pools:
+        return {
+            pool: reads[..., 0] + sum(reads[..., loop] * index for loop, index in passes.items())
+            for pool, reads in self.reads.items()
+        }
+
+    def prepare(self, target: Target, values: Pools) -> list[StepInputs]:
+        """Each stage's numbers, from the `values` that were read at `addresses`."""
+        for_windows, for_stages = {}, {}
+        for pool, array in values.items():
+            starts = [start for share in self.shares for p, start, _ in share.spans if p == pool]
+            for_windows[pool], *rest = jnp.split(array, starts)
+            for_stages[pool] = iter(rest)
+
+        matrices = []
+        if (recipes := self.windows) is not None:
+            by_window = {
+                pool: for_windows[pool].reshape(len(recipes.runs), -1, *pool.item)
+                for pool in (SHARED_ANGLES, *recipes.operators)
+            }
+            build = jax.vmap(functools.partial(window_matrix, target=target))
+            matrices = unstack_by_gathers(build(recipes, by_window))
+        return [
+            StepInputs(
+                None if share.window is None else matrices[share.window],
+                {pool: next(for_stages[pool]) for pool, _, _ in share.spans},
+            )
+            for share in self.shares
+        ]
+
+
+class Unrolled(NamedTuple):
+    """Stages that are compiled one by one."""
+
+    inputs: SegmentInputs
+    stages: tuple[Stage, ...]
+
+
+class StepTable(NamedTuple):
+    """A scan whose every pass picks one of a few compiled stages, and a row of its arrays."""
+
+    inputs: SegmentInputs  # stacked as (chunks, passes of a chunk, ...), like `case` and `row`
+    case: HostArray  # len(cases) for the idle passes that fill the last chunk
+    row: HostArray
+    cases: tuple[Stage, ...]  # with their arrays stacked by row
+
+
+class Loop(NamedTuple):
+    """Passes `start` to `start + chunks * chunk` of a repeat, prepared `chunk` at a time."""
+
+    body: tuple["Piece", ...]
+    nesting: int
+    start: int
+    chunks: int
+    chunk: int
+
+
+Piece = Unrolled | StepTable | Loop
+
+
+class Executable(NamedTuple):
+    pieces: tuple[Piece, ...]
+    starts: tuple[int, ...]  # where each operand starts in its pool
+    kept_states: int  # by a gradient, before the steps that it cannot undo

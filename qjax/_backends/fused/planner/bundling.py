@@ -1,0 +1,141 @@
+"""The first pass of scheduling: marking each operation with the kind of step that can run it."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from qjax._backends.fused.conditions import Conditions
+from qjax._backends.fused.steps import STEP_KINDS
+from qjax._backends.fused.steps.matrix import MatrixStep
+from qjax._backends.fused.steps.step import Step, Timing
+from qjax._backends.fused.steps.window import WindowStep
+from qjax._circuit.actions import NO_BASIS, ArrayAction, ArrayKind, Constant, Rotation, common_basis
+from qjax._program.frontier import Bundle
+from qjax._program.operations import AnyAction, Op
+
+RUN_LENGTH = 3  # rotations on one wire that share a block; any one-wire gate needs at most three
+MAX_BLOCK_WIRES = 4  # of one gate in a window; a wider one's matrix is dearer than its own step
+_LONGEST_BUNDLE = 4 * RUN_LENGTH  # A window can take four blocks, however tight its budget is.
+
+
+class Strategy(NamedTuple):
+    """One way to group a circuit. The planner tries several and keeps the cheapest."""
+
+    width: int  # the most wires in a window
+    fuses: frozenset[type[Step]]  # kinds of entangling gate that go in windows, not their own steps
+    diagonalises: bool = False  # whether entangling rotations become diagonal by a basis change
+
+
+@dataclass(slots=True)
+class MarkedBundle(Bundle):
+    kind: type[Step]  # of the step that runs it, if no window takes it first
+    fits_window: bool
+    blocks: int = 0  # how many of a window's blocks it uses
+    mask: int = 0  # a bit for each of its wires
+
+    def __post_init__(self) -> None:
+        self.mask = sum(1 << wire for wire in self.wires)
+
+
+def own_kind(op: Op) -> type[Step]:
+    """The kind of step that runs an operation outside a window."""
+    for kind in STEP_KINDS:
+        if kind.takes(op):
+            return kind
+    raise AssertionError(f"No kind of step takes {op.action}.")
+
+
+def make_bundles(
+    ops: Iterable[Op], strategy: Strategy, conditions: Conditions
+) -> list[MarkedBundle]:
+    """A bundle for each run of one-wire gates on a wire, and for each other operation."""
+    bundles: list[MarkedBundle] = []
+    open_runs: dict[int, MarkedBundle] = {}
+    for op in _diagonalised(ops, strategy, conditions):
+        kind, fits = own_kind(op), _fits_window(op, strategy, conditions)
+        if fits and len(op.wires) == 1 and not isinstance(op.action, ArrayAction):
+            run = open_runs.get(op.wires[0])
+            if run is None or len(run.ops) == _LONGEST_BUNDLE:
+                run = MarkedBundle([], op.wires, op.action.bases, kind, fits_window=True)
+                open_runs[op.wires[0]] = run
+                bundles.append(run)
+            _extend_run(run, op, kind)
+            continue
+        # A small matrix has no cheaper step than a window, so it goes in one under any strategy.
+        is_fused = fits and (kind is MatrixStep or kind in strategy.fuses)
+        kind = WindowStep if is_fused else kind
+        bundles.append(MarkedBundle([op], op.wires, op.action.bases, kind, is_fused, blocks=1))
+        for wire in op.wires:
+            open_runs.pop(wire, None)
+
+    # If their entangling gates go in windows, a few one-wire gates are not worth a step either.
+    if any(kind.timing is Timing.LATE for kind in strategy.fuses):
+        for bundle in bundles:
+            if bundle.fits_window:
+                bundle.kind = WindowStep
+    return bundles
+
+
+def _fits_window(op: Op, strategy: Strategy, conditions: Conditions) -> bool:
+    """A window's matrix is small and unitary, and the same for every sample and device."""
+    action = op.action
+    if len(op.wires) > min(strategy.width, MAX_BLOCK_WIRES) or conditions.pool(op).per_sample:
+        return False
+    if type(action) is ArrayAction:
+        return action.kind is ArrayKind.MATRIX and not action.controls and op.is_unitary
+    return type(action) in (Rotation, Constant)
+
+
+def _extend_run(run: MarkedBundle, op: Op, kind: type[Step]) -> None:
+    run.ops.append(op)
+    run.bases = common_basis(run.bases + op.action.bases)
+    # A run that is all diagonal, or all X, may still join such a step for free.
+    if kind is not run.kind or kind.timing is not Timing.LATE:
+        run.kind = WindowStep
+    if len(run.ops) > RUN_LENGTH:
+        # Its first rotations share the block of the gate before. Fixed gates take no room.
+        angles = sum(each.ref is not None for each in run.ops)
+        run.blocks = max(0, angles - 1) // RUN_LENGTH
+
+
+_HADAMARD = np.array([[1, 1], [1, -1]]) * np.sqrt(0.5)
+_INTO_Z = {"X": Constant.of(_HADAMARD), "Y": Constant.of(_HADAMARD @ np.diag([1, -1j]))}
+_OUT_OF_Z = {basis: change.inverted() for basis, change in _INTO_Z.items()}
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def diagonal_form(action: AnyAction) -> Rotation | None:
+    """A rotation with Z for each X and Y, if a change of basis on one or two wires does that."""
+    if type(action) is not Rotation or NO_BASIS in action.bases:
+        return None
+    if sum(basis in "XY" for basis in action.bases) not in (1, 2):
+        return None
+    terms = tuple((c, word.replace("X", "Z").replace("Y", "Z")) for c, word in action.terms)
+    return Rotation(terms, action.fixed)
+
+
+def _diagonalised(ops: Iterable[Op], strategy: Strategy, conditions: Conditions) -> Iterator[Op]:
+    """Uses `RX(x) = H RZ(x) H`: a layer of per-sample rotations becomes one diagonal step.
+
+    The changes of basis are shared, and a wire keeps its basis until an operation needs another.
+    """
+    changed: dict[
+        int, str
+    ] = {}  # the basis that has been turned into Z, on each wire where one has
+    for op in ops:
+        is_chosen = conditions.pool(op).per_sample or (strategy.diagonalises and len(op.wires) > 1)
+        diagonal = diagonal_form(op.action) if is_chosen else None
+        if diagonal or changed:
+            for wire, basis in zip(op.wires, op.action.bases):
+                wanted = basis if diagonal else "Z"
+                if wire in changed and changed[wire] != wanted:
+                    yield Op(_OUT_OF_Z[changed.pop(wire)], (wire,))
+                if wanted in _INTO_Z and wire not in changed:
+                    changed[wire] = wanted
+                    yield Op(_INTO_Z[wanted], (wire,))
+        yield op._replace(action=diagonal) if diagonal else op
+    for wire, basis in changed.items():
+        yield Op(_OUT_OF_Z[basis], (wire,))

@@ -1,0 +1,178 @@
+"""The planner's top level: it tries several ways to run a program, and keeps the cheapest.
+
+Each try schedules the operations into groups, arranges those into segments, and prices them.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+
+from qjax._arrays.planes import PLANE
+from qjax._backends.fused.conditions import Conditions
+from qjax._backends.fused.planner.bundling import Strategy, diagonal_form, own_kind
+from qjax._backends.fused.planner.cost import Cost, cost_of
+from qjax._backends.fused.planner.schedule import schedule
+from qjax._backends.fused.planner.segments import Segment, arrange
+from qjax._backends.fused.planner.wire_order import WireOrders, ascending_order
+from qjax._backends.fused.steps.gather import GatherStep
+from qjax._backends.fused.steps.matrix import MatrixStep
+from qjax._backends.fused.steps.rotation import RotationStep
+from qjax._backends.fused.steps.step import Group, GroupLoop
+from qjax._caching import kept_with_first_argument
+from qjax._circuit.wires import Wires
+from qjax._program.light_cone import light_cone
+from qjax._program.lowering import LoweredProgram
+from qjax._program.operations import Item, Op, OpLoop, all_ops, count_ops, select_passes, unroll
+
+_SAMPLE = 600  # operations on which strategies are compared, as trying all on more would be slow
+_MOST_UNROLLED = 3000  # operations, past which unrolling a loop is not tried
+_FEW_PASSES = 8  # of a loop that is unrolled for any gain at all
+_NOTICEABLE = 2e-3  # seconds that unrolling a longer loop must save, besides halving the time
+
+
+@kept_with_first_argument
+def plan_segments(program: LoweredProgram, conditions: Conditions) -> Sequence[Segment]:
+    """The cheapest way found to take a program's initial state to its final one."""
+    start = ascending_order(() if program.from_zero else program.wires)
+    planner = _Planner(conditions)
+
+    def plan_items(items: Sequence[Item]) -> tuple[Cost, list[Segment]]:
+        if program.measured is not None:  # Unrolled, a loop's last passes have narrower cones.
+            items = light_cone(items, dict(program.measured))
+        groups = _ending_in((PLANE, *program.wires), planner.groups(items, start), start)
+        segments = arrange(groups, start, conditions)
+        return cost_of(segments, conditions), segments
+
+    looped_cost, looped = plan_items(program.items)
+    loops = [item for item in program.items if isinstance(item, OpLoop)]
+    if not loops or count_ops(program.items) > _MOST_UNROLLED:
+        return looped
+
+    # Unrolling lets gates fuse across passes, and wires join late. But a long loop promises a
+    # program of constant size, which only a large gain outweighs.
+    unrolled_cost, unrolled = plan_items(tuple(unroll(program.items)))
+    is_cheaper = unrolled_cost.score(conditions) < looped_cost.score(conditions)
+    is_short = all(loop.times <= _FEW_PASSES for loop in loops)
+    gains_much = looped_cost.run > max(2 * unrolled_cost.run, unrolled_cost.run + _NOTICEABLE)
+    return unrolled if is_cheaper and (is_short or gains_much) else looped
+
+
+def _ending_in(end: Wires, groups: Sequence[Group], start: Wires) -> list[Group]:
+    """`groups`, and one more that adds any missing wires and leaves the order `end`."""
+    held = {*start, *(wire for group in groups for wire in group.fresh)}
+    return [*groups, Group(GatherStep, end, fresh=tuple(wire for wire in end if wire not in held))]
+
+
+class _Planner:
+    def __init__(self, conditions: Conditions) -> None:
+        self._conditions = conditions
+
+    def groups(self, items: Sequence[Item], start: Wires, times: int = 1) -> list[Group]:
+        """Groups for `items`, which run `times` times on a state that holds the wires `start`."""
+        groups: list[Group] = []
+        held = set(start)
+        for are_loops, run in itertools.groupby(items, lambda item: isinstance(item, OpLoop)):
+            if not are_loops:
+                ops = list(all_ops(run))
+                groups += self._straight_line(ops, ascending_order(held), times)
+                held.update(wire for op in ops for wire in op.wires)
+                continue
+            for loop in run:
+                assert isinstance(loop, OpLoop)
+                groups.append(self._loop(loop, held))
+                held.update(groups[-1].fresh)
+        return groups
+
+    def _score(self, groups: Sequence[Group], start: Wires, times: int = 1) -> float:
+        conditions = self._conditions
+        cost = cost_of(arrange(groups, start, conditions), conditions)
+        return cost.repeated(times).score(conditions)
+
+    def _loop(self, loop: OpLoop, held: set[int]) -> Group:
+        """A group that adds a loop's wires, puts them in its order, and then runs it."""
+        used = {wire for op in all_ops(loop.body) for wire in op.wires}
+        start = ascending_order(held | used)
+        forms = [loop]
+        is_flat = all(isinstance(item, Op) for item in loop.body)
+        if is_flat and loop.times % 2 == 0 and len(loop.body) <= _SAMPLE // 2:
+            # With two passes as one, gates fuse across every other boundary.
+            even, odd = (select_passes(loop.body, loop.nesting, first, 2) for first in (0, 1))
+            forms.append(OpLoop(even + odd, loop.times // 2, loop.nesting))
+
+        options = [
+            (order, GroupLoop(body, times, nesting))
+            for items, times, nesting in forms
+            for order, body in self._cycles(self.groups(items, start, times), start)
+        ]
+        order, best = min(options, key=lambda o: self._score(o[1].body, o[0], o[1].times))
+        return Group(GatherStep, order, fresh=tuple(sorted(used - held)), loop=best)
+
+    def _cycles(self, groups: list[Group], start: Wires) -> Iterator[tuple[Wires, list[Group]]]:
+        """Orders that a loop could start and end each pass in, each with its body.
+
+        They are the order that its first step wants, and the one that its last step leaves.
+        """
+        orders = WireOrders(groups, self._conditions.batch, {})
+        first = orders.wanted(0, start)
+        for order in dict.fromkeys([first, orders.place(first)[-1].left]):
+            yield order, _ending_in(order, groups, start)
+
+    def _straight_line(self, ops: list[Op], start: Wires, times: int) -> list[Group]:
+        """Groups for operations with no loop among them, by the best of several strategies."""
+        end = ascending_order([*start, *(wire for op in ops for wire in op.wires)])
+
+        def grouped(ops: list[Op], order: Wires, strategy: Strategy) -> list[Group]:
+            return schedule(ops, set(order) - {PLANE}, strategy, self._conditions)
+
+        def score(groups: list[Group], order: Wires) -> float:
+            if times == 1:
+                return self._score(_ending_in(end, groups, order), order)
+            return min(self._score(body, at, times) for at, body in self._cycles(groups, order))
+
+        # A long circuit is judged by its middle, where every wire has joined.
+        is_long = len(ops) > _SAMPLE
+        sample = ops[(len(ops) - _SAMPLE) // 2 :][:_SAMPLE] if is_long else ops
+        origin = end if is_long else start
+        strategies = _strategies(sample, len(end) - 1, self._conditions)
+        tried = {strategy: grouped(sample, origin, strategy) for strategy in strategies}
+        best = min(tried, key=lambda strategy: score(tried[strategy], origin))
+        groups = grouped(ops, start, best) if is_long else tried[best]
+        if len(start) == len(end):
+            return groups
+
+        # A table needs a state of one size, so adding every wire at once can compile sooner.
+        missing = tuple(wire for wire in end if wire not in start)
+        all_at_once = [Group(GatherStep, (), fresh=missing)]
+        all_at_once += [dataclasses.replace(group, fresh=()) for group in groups]
+        return min(groups, all_at_once, key=lambda option: score(option, start))
+
+
+def _strategies(ops: Sequence[Op], wires: int, conditions: Conditions) -> list[Strategy]:
+    """Each width worth trying, with each choice of which entangling gates go in windows."""
+    entangling = [op for op in ops if len(op.wires) > 1]
+    kinds = frozenset(map(own_kind, entangling))
+    rotations = kinds & {RotationStep}
+    choices = [(frozenset(), False), (rotations, False), (kinds - {MatrixStep}, False)]
+    if any(diagonal_form(op.action) for op in entangling):
+        choices.append((rotations, True))
+    strategies = (
+        Strategy(min(width, wires), fuses, diagonalises)
+        for fuses, diagonalises in choices
+        for width in _widths(wires, conditions)
+    )
+    return list(dict.fromkeys(strategies))
+
+
+def _widths(wires: int, conditions: Conditions) -> list[int]:
+    """A wider window saves passes but is dearer to build, which only a larger state repays."""
+    reals = conditions.reals(wires)
+    if reals < 1 << 11:
+        widths = [3, 4]
+    elif reals < 1 << 15:
+        widths = [3, 4, 5]
+    else:
+        widths = [4, 5, 6]
+    # With about as many samples as amplitudes, one matrix for the whole circuit can win.
+    if wires <= 5 or (wires <= 9 and conditions.batch >= 1 << (wires - 1)):
+        widths.append(wires)
+    return widths

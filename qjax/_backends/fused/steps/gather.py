@@ -1,0 +1,206 @@
+"""Moving amplitudes: any change of the wires' order, together with a run of X-like gates."""
+
+import itertools
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from qjax._arrays.indexing import in_rows, outer_xor, shifts, xor_tables
+from qjax._arrays.xla import Target, take_rows
+from qjax._backends.fused.conditions import Conditions
+from qjax._backends.fused.pools import HostArray
+from qjax._backends.fused.steps.step import Group, PlacedGroup, Step, Undone, static, with_leading
+from qjax._circuit.actions import Constant
+from qjax._circuit.wires import Wires
+from qjax._circuit.words import word_masks
+from qjax._program.operations import Op
+
+ROW_BITS = 4  # A gather runs at the speed of a copy if it moves rows of this many bits.
+_LONGEST_ROW_BITS = 6  # Longer rows gain nothing, and each length compiles a kernel of its own.
+_FLIPS_A_SIZE = 16  # In a table, flips are padded to a multiple of this, so that few sizes occur.
+
+
+class Flip(NamedTuple):
+    """An X gate on the last of `wires`, where the others hold the bits `controls`."""
+
+    controls: str
+    wires: Wires
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether it is affine over GF(2), as X and CNOT are. It then costs nothing to apply."""
+        return len(self.controls) < 2
+
+
+def flips_of(ops: Iterable[Op]) -> list[Flip]:
+    """The X gates that make up those of `ops` that permute the basis."""
+    flips = []
+    for action, wires, *_ in ops:
+        assert isinstance(action, Constant)
+        outer, own = wires[: len(action.controls)], wires[len(action.controls) :]
+        for positions in action.flips:
+            controls = action.controls + "1" * (len(positions) - 1)
+            flips.append(Flip(controls, (*outer, *(own[position] for position in positions))))
+    return flips
+
+
+def gather_time(conditions: Conditions, wires: int, unmoved: int = 0, flips: int = 0) -> float:
+    """Of a gradient's three gathers, if `unmoved` low bits stay and `flips` are computed."""
+    machine, reals = conditions.machine, conditions.reals(wires)
+    # A state past the cache doubles the cost of a read, and so do eight flips.
+    misses_cache = 1 if reals > 1 << 16 else 0
+    per_row = machine.gather * (1 + misses_cache + flips / 8)
+    # However long the rows are, it takes half as long again as a plain copy.
+    per_real = max(1.5 * machine.stream, per_row / (conditions.batch << unmoved))
+    return 3 * (2 * machine.launch + reals * per_real)
+
+
+class IndexMap(NamedTuple):
+    """The XOR of one entry of each of `parts`, followed by `flips`: rows (tested, value, flip)."""
+
+    parts: tuple[HostArray, ...]
+    flips: HostArray
+
+    @classmethod
+    def of(cls, flips: Sequence[Flip], source: Wires, target: Wires, in_table: bool) -> "IndexMap":
+        """For each index in the order `target`, where in the order `source` to read it from.
+
+        `flips` are applied to the index in turn. The leading affine ones only change the tables.
+        """
+        from_source, from_target = shifts(source), shifts(target)
+        # Each wire's value is the parity of a set of target bits, and of one more that is always 1.
+        always = len(target)
+        parity = {wire: 1 << bit for wire, bit in from_target.items()}
+        num_affine = len(flips) - _count_computed(flips)
+        for controls, wires in flips[:num_affine]:
+            if controls:
+                parity[wires[-1]] ^= parity[wires[0]]
+            if controls != "1":
+                parity[wires[-1]] ^= 1 << always
+        *columns, constant = (
+            sum((mask >> bit & 1) << from_source[wire] for wire, mask in parity.items())
+            for bit in range(always + 1)
+        )
+
+        rows = np.zeros((_count_rows(flips, in_table), 3), np.uint32)
+        for index, (controls, wires) in enumerate(flips[num_affine:]):
+            masks = word_masks(zip(wires, controls + "X"), from_source)
+            rows[index] = masks.tested, masks.value, masks.flip
+        return cls(xor_tables(columns, constant), rows)
+
+    def indices(self) -> Array:
+        index = outer_xor(self.parts)
+        for tested, value, flip in self.flips:
+            index = jnp.where(index & tested == value, index ^ flip, index)
+        return index
+
+
+def _count_computed(flips: Sequence[Flip]) -> int:
+    """From the first flip that is not affine on, each is computed for every amplitude."""
+    return len(list(itertools.dropwhile(lambda flip: flip.is_affine, flips)))
+
+
+def _count_rows(flips: Sequence[Flip], in_table: bool) -> int:
+    count = _count_computed(flips)
+    return math.ceil(count / _FLIPS_A_SIZE) * _FLIPS_A_SIZE if in_table else count
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class GatherStep(Step):
+    """Takes the state from the order that a group finds to the one that it runs in.
+
+    It runs ahead of the group's own step. As a group's kind, it does that and nothing more.
+    """
+
+    there: IndexMap
+    back: IndexMap
+    row: int = static()  # This many neighbours stay together, and move as one row.
+
+    name: ClassVar[str] = "gather"
+    compile_time: ClassVar[float] = 0.015
+
+    @classmethod
+    def needs_order(cls, ahead: Sequence[Group], batch: int, is_uniform: bool) -> bool:
+        return True
+
+    @classmethod
+    def preferred_order(cls, group: Group, order: Wires) -> Wires:
+        return with_leading(group.wires, order)
+
+    @classmethod
+    def run_time(cls, placed: PlacedGroup, conditions: Conditions) -> float:
+        return 0.0
+
+    @classmethod
+    def signature(cls, placed: PlacedGroup, conditions: Conditions) -> Hashable:
+        return cls
+
+    @classmethod
+    def build(cls, placed: PlacedGroup, conditions: Conditions, in_table: bool) -> None:
+        return None
+
+    # The gather ahead of any group
+
+    @classmethod
+    def time_ahead_of(cls, placed: PlacedGroup, conditions: Conditions) -> float:
+        flips = _own_flips(placed)
+        computed = 0 if all(flip.is_affine for flip in flips) else len(flips)
+        return gather_time(conditions, len(placed.order) - 1, _unmoved_bits(placed), computed)
+
+    @classmethod
+    def signature_ahead_of(cls, placed: PlacedGroup) -> Hashable:
+        flips = _own_flips(placed)
+        return _row_bits(placed, True), _count_rows(flips[::-1], True), _count_rows(flips, True)
+
+    @classmethod
+    def build_ahead_of(cls, placed: PlacedGroup, in_table: bool) -> "GatherStep":
+        flips, row_bits = _own_flips(placed), _row_bits(placed, in_table)
+        found, order = (wires[: len(wires) - row_bits] for wires in (placed.found, placed.order))
+        there = IndexMap.of(flips[::-1], found, order, in_table)
+        return GatherStep(there, IndexMap.of(flips, order, found, in_table), 1 << row_bits)
+
+    def forward(self, numbers: None, state: Array, target: Target) -> Array:
+        return self._gather(self.there, state, target)
+
+    def adjoint(self, numbers: None, state: Array, cotangent: Array, target: Target) -> Undone:
+        before = self._gather(self.back, state, target)
+        return Undone(before, self._gather(self.back, cotangent, target))
+
+    def _gather(self, index_map: IndexMap, state: Array, target: Target) -> Array:
+        if self.row == 1:
+            return take_rows(state, index_map.indices())
+        rows = take_rows(in_rows(state, self.row), index_map.indices())
+        return target.fence(rows).reshape(state.shape)  # Fused, the reshape would undo the rows.
+
+
+def _own_flips(placed: PlacedGroup) -> list[Flip]:
+    return flips_of(placed.group.ops) if issubclass(placed.group.kind, GatherStep) else []
+
+
+def _unmoved_bits(placed: PlacedGroup) -> int:
+    """How many of the last wires the gather leaves alone. The first never counts."""
+    if placed.is_uniform:
+        return 0
+    group = placed.group
+    flipped_wires = group.wires if group.ops and issubclass(group.kind, GatherStep) else ()
+    count = 0
+    for found, wanted in zip(reversed(placed.found[1:]), reversed(placed.order[1:])):
+        if found != wanted or found in flipped_wires:
+            break
+        count += 1
+    return count
+
+
+def _row_bits(placed: PlacedGroup, in_table: bool) -> int:
+    unmoved = _unmoved_bits(placed)
+    if in_table:  # There each length would be one more case.
+        return ROW_BITS if unmoved >= ROW_BITS else 0
+    # Rows of two are no faster than single reals.
+    return min(unmoved, _LONGEST_ROW_BITS) if unmoved > 1 else 0

@@ -1,0 +1,128 @@
+"""A window: any gates on a few wires, fused into one matrix and applied by one matmul."""
+
+import functools
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from qjax._arrays.sums import long_dot
+from qjax._arrays.xla import Target, stored_transpose
+from qjax._backends.fused.conditions import Conditions
+from qjax._backends.fused.pools import Reads, StepInputs
+from qjax._backends.fused.steps.step import Group, PlacedGroup, Step, Timing, Undone, static
+from qjax._circuit.wires import Wires
+
+
+def window_wires(placed: PlacedGroup) -> Wires:
+    """A window's wires, in the order of its matrix's columns."""
+    return placed.order[placed.span.start + 1 : placed.span.stop] + placed.group.fresh
+
+
+def matmul_time(conditions: Conditions, width: int, wires: int) -> float:
+    """Of a window of `width` on a state of `wires`.
+
+    A gradient makes three matmuls (forward, on ψ, on λ), and a slower one for the cotangent.
+    """
+    machine = conditions.machine
+    per_real = machine.stream + machine.multiply * (2 << width)
+    return 6 * machine.launch + 4.5 * conditions.reals(wires) * per_real
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class WindowStep(Step):
+    """A real matmul that takes `(before, columns, rest)` to `(before, rows, rest)`.
+
+    It has more rows than columns if it adds wires. The planner finds windows by a search of their
+    own, and orders wires around them, so it asks this class less than it asks the others.
+    """
+
+    before: int = static()
+    rows: int = static()
+    columns: int = static()
+
+    name: ClassVar[str] = "window"
+    compile_time: ClassVar[float] = 0.03
+    timing: ClassVar[Timing] = Timing.WINDOW
+    is_matmul: ClassVar[bool] = True
+
+    @classmethod
+    def needs_order(cls, ahead: Sequence[Group], batch: int, is_uniform: bool) -> bool:
+        return True
+
+    @classmethod
+    def run_time(cls, placed: PlacedGroup, conditions: Conditions) -> float:
+        # A fresh wire doubles the rows but not the columns, so it counts as half a wire.
+        width = len(placed.span) - 1 + len(placed.group.fresh) // 2
+        return matmul_time(conditions, width, placed.num_wires)
+
+    @classmethod
+    def signature(cls, placed: PlacedGroup, conditions: Conditions) -> Hashable:
+        return cls, placed.span
+
+    @classmethod
+    def build(cls, placed: PlacedGroup, conditions: Conditions, in_table: bool) -> Self:
+        columns = 1 << len(placed.span)
+        return cls(1 << placed.span.start, columns << len(placed.group.fresh), columns)
+
+    @classmethod
+    def reads(cls, placed: PlacedGroup, conditions: Conditions, in_table: bool) -> Reads:
+        return {}  # The matrices of a segment's windows are built together, from their own reads.
+
+    def numbers(self, inputs: StepInputs) -> Array:
+        """The part of the matrix built that has every new or unused wire in |0⟩."""
+        assert inputs.matrix is not None
+        return inputs.matrix[: self.rows, :: len(inputs.matrix) // self.columns]
+
+    def forward(self, numbers: Array, state: Array, target: Target) -> Array:
+        matrix, (rows, columns) = numbers, numbers.shape
+        folded = self._fold(state, columns, target)
+        dot = functools.partial(lax.dot_general, precision=target.precision)
+        if self.before == 1:
+            result = dot(matrix, folded, (((1,), (0,)), ((), ())))
+        elif folded.ndim == 2:
+            result = dot(folded, matrix, (((1,), (1,)), ((), ())))
+        else:
+            stack = jnp.broadcast_to(matrix, (self.before, rows, columns))
+            result = dot(stack, folded, (((2,), (1,)), ((0,), (0,))))
+        return result.reshape(len(state) // columns * rows, *state.shape[1:])
+
+    def adjoint(self, numbers: Array, state: Array, cotangent: Array, target: Target) -> Undone:
+        inverse = stored_transpose(numbers, target)
+        before = self.forward(inverse, state, target)
+        carried = self.forward(inverse, cotangent, target)
+        return Undone(before, carried, lambda: self._outer_product(cotangent, before, target))
+
+    def _outer_product(self, cotangent: Array, state: Array, target: Target) -> Array:
+        """`λ ψᵀ`, summed over the other wires and the batch."""
+        left = self._fold(cotangent, self.rows, target)
+        right = self._fold(state, self.columns, target)
+        if self.before == 1:
+            summed, stacked = tuple(range(1, left.ndim)), ()
+        elif left.ndim == 2:
+            summed, stacked = (0,), ()
+        else:
+            summed, stacked = tuple(range(2, left.ndim)), (0,)
+
+        def dot(left: Array, right: Array) -> Array:
+            axes = ((summed, summed), (stacked, stacked))
+            return lax.dot_general(left, right, axes, precision=target.precision).sum(stacked)
+
+        width = min(self.rows, self.columns)
+        return long_dot(dot, left, right, (summed[0], summed[0]), width, target.has_cheap_loops)
+
+    def _fold(self, state: Array, size: int, target: Target) -> Array:
+        """`state` as `(before, size, *rest)`, less a `before` of 1, or else a `rest` of 1."""
+        rest = (len(state) // (self.before * size), *state.shape[1:])
+        if target.one_device:
+            rest = (math.prod(rest),)
+        if self.before == 1:
+            return state.reshape(size, *rest)
+        if math.prod(rest) == 1:
+            return state.reshape(self.before, size)
+        return state.reshape(self.before, size, *rest)

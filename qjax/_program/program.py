@@ -1,0 +1,195 @@
+"""A circuit split in two: a hashable `Program`, and the arrays, or operands, that it refers to.
+
+This runs on every call outside `jit`, so it leaves each layer whole and does little else.
+"""
+
+import functools
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from qjax._circuit.actions import ArrayAction, ArrayKind
+from qjax._circuit.circuit import Circuit, Node, Repeat, unstack
+from qjax._circuit.gate import Form
+from qjax._circuit.guards import nan_unless_unitary
+from qjax._circuit.unitarity import settle_unitarity
+from qjax._circuit.values import check_still_real, check_unbatched
+
+Shape = tuple[int, ...]
+
+# Up to this width a table of phases is read as single angles, which fuse with other gates.
+_MOST_WIRES_AS_ANGLES = 3
+
+
+class Ref(NamedTuple):
+    """Item `offset + sum(stride * pass)` of an operand, for the passes of the enclosing loops."""
+
+    operand: int
+    offset: int
+    strides: tuple[tuple[int, int], ...] = ()  # pairs of a loop's nesting and its stride
+
+    def shifted(self, items: int) -> "Ref":
+        return Ref(self.operand, self.offset + items, self.strides)
+
+
+class PackedGate(NamedTuple):
+    """A gate or layer. Each parameter has one reference, or one for each gate."""
+
+    form: Form
+    parameters: tuple[Ref | tuple[Ref, ...], ...]
+
+
+class PackedRepeat(NamedTuple):
+    body: tuple["PackedGate | PackedRepeat", ...]
+    times: int
+    nesting: int
+    reverse: bool
+
+
+class OperandType(NamedTuple):
+    """An array read as so many items, each an angle, a table of angles or a matrix."""
+
+    item: Shape
+    num_items: int
+    is_complex: bool
+
+
+@dataclass(frozen=True)
+class Program:
+    """The structure of one simulation. It holds no angle, and knows of no back end."""
+
+    num_wires: int
+    gates: tuple[PackedGate | PackedRepeat, ...]
+    operands: tuple[OperandType, ...]
+    from_zero: bool
+    # The wires measured afterwards, each with its basis; None if the whole state is wanted.
+    measured: tuple[tuple[int, str], ...] | None
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash((self.num_wires, self.gates, self.operands, self.from_zero, self.measured))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+def pack_circuit(
+    circuit: Circuit, from_zero: bool = True, measured: Mapping[int, str] | None = None
+) -> tuple[Program, list[Any]]:
+    """A circuit's program, and its operands."""
+    packer = Packer()
+    gates = _pack_nodes(circuit.gates, packer, {})
+    bases = None if measured is None else tuple(sorted(measured.items()))
+    return Program(circuit.num_wires, gates, packer.types(), from_zero, bases), packer.operands()
+
+
+class Packer:
+    """Gathers numbers into few operands.
+
+    A JAX array is an operand of its own, since it may turn out to be per-sample. Python and NumPy
+    numbers are joined on the host, so 20,000 fixed angles make one operand.
+    """
+
+    def __init__(self) -> None:
+        self._index: dict[Any, int] = {}
+        self._pieces: list[list[Any]] = []
+        self._types: list[OperandType] = []
+        self._must_be_unitary: set[int] = set()
+
+    def add(self, value: Any, item: Shape = (), is_complex: bool = False) -> Ref:
+        """Takes in an array of items of shape `item`, and says where the first one is."""
+        on_device = isinstance(value, jax.Array)
+        key = (id(value) if on_device else None, item, is_complex)
+        index = self._index.setdefault(key, len(self._index))
+        if index == len(self._pieces):
+            self._pieces.append([])
+            self._types.append(OperandType(item, 0, is_complex))
+        elif on_device:
+            return Ref(index, 0)
+        offset = self._types[index].num_items
+        self._pieces[index].append(value)
+        added = getattr(value, "size", 1) // math.prod(item)
+        self._types[index] = OperandType(item, offset + added, is_complex)
+        return Ref(index, offset)
+
+    def require_unitary(self, ref: Ref) -> None:
+        """Makes the operand of `ref`, a traced array, NaN unless its matrices are unitary."""
+        self._must_be_unitary.add(ref.operand)
+
+    def types(self) -> tuple[OperandType, ...]:
+        return tuple(self._types)
+
+    def operands(self) -> list[Any]:
+        arrays = []
+        for pieces, (_, _, is_complex) in zip(self._pieces, self._types):
+            if isinstance(pieces[0], jax.Array):
+                arrays.append(pieces[0])
+            else:
+                dtype = complex if is_complex else float
+                arrays.append(np.concatenate(pieces, axis=None, dtype=dtype))
+        for index in sorted(self._must_be_unitary):
+            arrays[index] = nan_unless_unitary(arrays[index])
+        return arrays
+
+
+def _pack_nodes(
+    nodes: Iterable[Node], packer: Packer, passes: dict[int, int]
+) -> tuple[PackedGate | PackedRepeat, ...]:
+    """The structure of `nodes`. `passes` has the length of each enclosing repeat, by nesting."""
+    packed: list[PackedGate | PackedRepeat] = []
+    for node in nodes:
+        if isinstance(node, Repeat):
+            if node.times:
+                body = _pack_nodes(node.body, packer, passes | {node.nesting: node.times})
+                packed.append(PackedRepeat(body, node.times, node.nesting, node.reverse))
+        elif node.form.layer:
+            parameters = tuple(
+                _pack_parameter(value, shape, node.form, packer, passes)
+                for value, shape in zip(node.parameters, node.form.shapes)
+            )
+            form, is_unchecked = settle_unitarity(node)
+            if is_unchecked:
+                first = parameters[0]  # A layer has a reference for each gate, all to one operand.
+                packer.require_unitary(first if isinstance(first, Ref) else first[0])
+            packed.append(PackedGate(form, parameters))
+    return tuple(packed)
+
+
+def _pack_parameter(
+    value: Any, shape: Shape, form: Form, packer: Packer, passes: dict[int, int]
+) -> Any:
+    if type(value) is tuple:
+        return tuple(_pack_parameter(entry, (), form, packer, passes) for entry in value)
+    array, nestings = unstack(value)
+    lengths = tuple(passes[nesting] for nesting in nestings)
+    owner = f"A {form.type.name} of this circuit"
+    check_unbatched(array, lengths + shape, owner)
+
+    item, is_complex = _item_type(form, shape)
+    if not is_complex:
+        check_still_real(array, owner)
+    ref = packer.add(array, item, is_complex)
+    items_a_pass = math.prod(shape) // math.prod(item)
+    if nestings:
+        strides = (items_a_pass * math.prod(lengths[axis + 1 :]) for axis in range(len(lengths)))
+        ref = ref._replace(strides=tuple(zip(nestings, strides)))
+    if form.per_gate and shape:
+        items_a_gate = items_a_pass // shape[0]
+        return tuple(ref.shifted(offset) for offset in range(0, items_a_pass, items_a_gate))
+    return ref
+
+
+def _item_type(form: Form, shape: Shape) -> tuple[Shape, bool]:
+    """The shape of what one operation reads of a parameter, and whether that is complex."""
+    action = form.factors(len(form.layer[0]))[0].action
+    if not isinstance(action, ArrayAction) or is_read_as_angles(action):
+        return (), False
+    return shape[1:] if form.per_gate else shape, action.holds_matrices
+
+
+def is_read_as_angles(action: ArrayAction) -> bool:
+    return action.kind is ArrayKind.PHASES and action.width <= _MOST_WIRES_AS_ANGLES

@@ -1,1 +1,0 @@
-"""Runs plans forward and backward, as JAX primitives."""

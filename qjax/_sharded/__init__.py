@@ -1,1 +1,0 @@
-"""Simulations whose amplitudes are split over the devices of a mesh."""

@@ -1,0 +1,1 @@
+"""States that are split over the devices of a mesh."""
