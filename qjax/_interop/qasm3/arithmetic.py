@@ -79,6 +79,11 @@ _SMOOTH_FUNCTIONS = {"sin", "cos", "tan", "arcsin", "arccos", "arctan", "exp", "
 
 def apply_operator(symbol: str, left: Any, right: Any, *, wants_real: bool) -> Any:
     """`wants_real` says that the result goes into an angle, where rounding is surely a mistake."""
+    if wants_real and symbol == "^":
+        raise ValueError(
+            "`^` is the exclusive or of bits in OpenQASM 3. Write `**` for a power, or put int() "
+            "around it if the exclusive or is meant."
+        )
     if symbol not in _SMOOTH_OPERATORS:
         _check_known(symbol, [left, right])
     result = _computed(symbol, _OPERATORS[symbol], [left, right])

@@ -9,7 +9,6 @@ from qjax._circuit.wires import Wires
 from qjax._interop.qasm3.expressions import integer, known, number, register
 from qjax._interop.qasm3.library import Definition
 from qjax._interop.qasm3.scope import InvalidProgram, Register, Scope
-from qjax._interop.qasm3.syntax import modifiers_of
 from qjax._interop.qiskit.modifiers import controlled, inverted, powered
 from qjax._interop.qiskit.parameters import as_angle
 from qjax._interop.steps import Step
@@ -37,7 +36,7 @@ def applications(call: Call, gate: Definition, scope: Scope) -> Iterator[list[St
         as_angle(number(each, scope, f"An angle of `{name}`", wants_real=True), name)
         for each in arguments
     ]
-    modifiers = [_modifier(each, scope) for each in modifiers_of(call)]
+    modifiers = [_modifier(each, scope) for each in call.modifiers]
     num_controls = sum(modifier.num_controls for modifier in modifiers)
     operands = [register(each, "qubit", scope, f"An operand of `{name}`") for each in call.qubits]
     if len(operands) != num_controls + gate.num_qubits:

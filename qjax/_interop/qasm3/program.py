@@ -1,6 +1,5 @@
 """Runs the statements of a program, and collects the gates that they apply."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,18 +7,15 @@ from openqasm3 import ast
 from qiskit.circuit import Parameter
 
 from qjax._circuit.wires import Wires
-from qjax._interop.qasm3 import expressions
+from qjax._interop.qasm3 import expressions, syntax
 from qjax._interop.qasm3.arithmetic import FUNCTION_NAMES
 from qjax._interop.qasm3.calls import Call, applications, gate_name
 from qjax._interop.qasm3.forecast import Forecast
 from qjax._interop.qasm3.library import BUILT_IN_GATES, STANDARD_GATES, Definition
 from qjax._interop.qasm3.scope import InvalidProgram, Register, Scope, built_in_constants
-from qjax._interop.qasm3.syntax import Source
 from qjax._interop.qiskit.assembly import assemble, check_unmeasured
 from qjax._interop.qiskit.limits import check_expansion, check_registers, num_passes
 from qjax._interop.steps import Step
-
-_PHYSICAL_QUBIT = re.compile(r"\$(\d+)")
 
 _REFUSED = {
     ast.QuantumReset: "`reset`",
@@ -38,15 +34,13 @@ _REFUSED = {
 
 def read(code: str) -> Any:
     """The circuit of `code`, which has no comments. With inputs, a function that returns it."""
-    source = Source(code)
-    tree = source.parse()
-    physical_qubits = [int(digits) for digits in _PHYSICAL_QUBIT.findall(code)]
-    program = _Program(num_physical_qubits=max(physical_qubits, default=-1) + 1)
+    tree = syntax.parse(code)
+    program = _Program(syntax.count_physical_qubits(code))
     try:
         program.run(tree.statements)
     except (ValueError, ArithmeticError) as error:
         span = program.statement.span
-        message = source.at(span.start_line, span.start_column, str(error))
+        message = syntax.with_place(code, span.start_line, span.start_column, str(error))
         title = "Invalid OpenQASM 3" if isinstance(error, InvalidProgram) else "OpenQASM 3"
         raise ValueError(f"{title}: {message}") from None
     inputs = sorted(program.inputs, key=lambda parameter: parameter.name)

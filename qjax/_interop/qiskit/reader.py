@@ -171,7 +171,7 @@ class _Reader:
         if isinstance(op, library.PauliEvolutionGate):
             return evolution_steps(op, wires)
         if isinstance(op, library.PermutationGate):
-            return self.circuit(synth_permutation_basic(op.pattern), wires)
+            return self.circuit(synth_permutation_basic([int(each) for each in op.pattern]), wires)
         if isinstance(op, quantum_info.Clifford):
             return self.circuit(op.to_circuit(), wires)
         if _has_users_matrix(op):
