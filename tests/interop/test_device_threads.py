@@ -45,7 +45,8 @@ def test_a_decomposition_does_not_hide_the_tape_of_another_thread():
             return [X(wires)]
 
     slow = Slow(0)
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+    # Python gives this name to threads that it did not start, but anyone may use it.
+    with concurrent.futures.ThreadPoolExecutor(1, thread_name_prefix="Dummy") as pool:
         with qml.queuing.AnnotatedQueue() as queue:
             converted = pool.submit(qj.from_pennylane, [slow])
             decomposing.wait(0.2)  # It must not start while this tape is open.

@@ -17,9 +17,9 @@ def unrecorded() -> Iterator[None]:
     PennyLane has one stack of open tapes for the whole process, and `stop_recording` alone would
     hide the tape that another thread is recording. Opening a queue takes PennyLane's lock first.
     """
-    # JAX runs callbacks on threads of its own, which Python calls dummies. They must not wait for
-    # the lock, because its holder may be waiting for their result.
-    is_callback = threading.current_thread().name.startswith("Dummy")
+    # JAX runs callbacks on threads that Python did not start, and so stands a dummy in for. They
+    # must not wait for the lock, because its holder may be waiting for their result.
+    is_callback = isinstance(threading.current_thread(), threading._DummyThread)
     lock = contextlib.nullcontext() if is_callback else qml.queuing.AnnotatedQueue()
     with lock, qml.QueuingManager.stop_recording():
         yield
