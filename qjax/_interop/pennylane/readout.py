@@ -1,14 +1,14 @@
-"""The measurements that are read from the final state outside JAX's compiled program."""
+"""The measurements that are read from the final state once a job has computed it."""
 
 # PennyLane makes its names at run time, and the types inferred for them are wrong.
 # pyright: reportAttributeAccessIssue=false, reportArgumentType=false, reportCallIssue=false
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pennylane as qml
 from pennylane.devices.qubit import apply_operation, measure, measure_final_state
@@ -16,6 +16,7 @@ from pennylane.measurements import (
     DensityMatrixMP,
     ExpectationMP,
     MutualInfoMP,
+    ProbabilityMP,
     PurityMP,
     StateMP,
     VarianceMP,
@@ -24,6 +25,7 @@ from pennylane.measurements import (
 from pennylane.ops import Prod, SProd, Sum
 from pennylane.tape import QuantumScript
 
+from qjax import density_matrix, entropy, probs, purity
 from qjax._circuit.values import is_traced
 from qjax._interop.pennylane import job
 from qjax._interop.pennylane.matrices import matrix_of
@@ -33,6 +35,9 @@ from qjax._interop.pennylane.values import Checks, UnsupportedError
 
 # Rounding stays far below this. A state that misses norm 1 by more was not made by gates.
 _NORM_TOLERANCE = 0.02
+
+# These sum over the wires that they leave out.
+_OF_SOME_WIRES = (ProbabilityMP, DensityMatrixMP, PurityMP, VnEntropyMP, MutualInfoMP)
 
 Reader = Callable[[Any], Any]
 
@@ -109,12 +114,34 @@ def _is_moment(measurement: Any) -> bool:
 def _measure(measurement: Any, state: Any, is_batched: bool) -> Any:
     if _is_moment(measurement):
         return _moment(measurement, state, is_batched)
-    if type(measurement) in (DensityMatrixMP, PurityMP, VnEntropyMP, MutualInfoMP):
-        return _of_reduced_state(measurement, state, is_batched)
-    return measure(measurement, state, is_state_batched=is_batched)
+    if type(measurement) not in _OF_SOME_WIRES:
+        return measure(measurement, state, is_state_batched=is_batched)
+    if isinstance(state, jax.Array):
+        read = functools.partial(_reduced_by_qjax, measurement)
+        return jax.vmap(read)(state) if is_batched else read(state)
+    if qml.math.get_dtype_name(state) == "complex128":
+        return _reduced_by_framework(measurement, state, is_batched)
+    # Other frameworks lose digits in a long sum of single precision.
+    result = _reduced_by_framework(measurement, qml.math.cast(state, "complex128"), is_batched)
+    dtype = "complex64" if type(measurement) is DensityMatrixMP else "float32"
+    return qml.math.cast(qml.math.expand_dims(result, 0), dtype)[0]  # Autograd casts no scalar.
 
 
-def _of_reduced_state(measurement: Any, state: Any, is_batched: bool) -> Any:
+def _reduced_by_qjax(measurement: Any, state: jax.Array) -> jax.Array:
+    """PennyLane's sums lose digits in JAX, and its transposes are slow to compile."""
+    wires = measurement.wires.tolist()
+    if type(measurement) is ProbabilityMP:
+        for gate in measurement.diagonalizing_gates():
+            state = apply_operation(gate, state)
+        return probs(state.ravel(), wires)
+    if type(measurement) is DensityMatrixMP:
+        return density_matrix(state.ravel(), wires)
+    if type(measurement) is PurityMP:
+        return purity(state.ravel(), wires)
+    return _information(measurement, functools.partial(entropy, state.ravel()))
+
+
+def _reduced_by_framework(measurement: Any, state: Any, is_batched: bool) -> Any:
     """PennyLane would first build the density matrix of all the wires."""
     all_wires = range(qml.math.ndim(state) - is_batched)
 
@@ -123,8 +150,6 @@ def _of_reduced_state(measurement: Any, state: Any, is_batched: bool) -> Any:
         axes = [*range(is_batched), *(wire + is_batched for wire in (*wires, *others))]
         shape = (*qml.math.shape(state)[:is_batched], 1 << len(wires), 1 << len(others))
         rows = qml.math.reshape(qml.math.transpose(state, axes), shape)
-        if isinstance(rows, jax.Array):
-            return jnp.matmul(rows, rows.conj().mT, precision="highest")
         return rows @ qml.math.conj(qml.math.swapaxes(rows, -1, -2))
 
     def smaller_side(wires: Sequence[int]) -> Any:
@@ -132,21 +157,29 @@ def _of_reduced_state(measurement: Any, state: Any, is_batched: bool) -> Any:
         others = [wire for wire in all_wires if wire not in wires]
         return reduced(min(wires, others, key=len))
 
-    def entropy(wires: Sequence[int]) -> Any:
+    def nats(wires: Sequence[int]) -> Any:
         weights = qml.math.eigvalsh(smaller_side(wires))
-        weights = qml.math.where(weights > 0, weights, 1.0)
-        return qml.math.entr(weights) / math.log(measurement.log_base or math.e)
+        return qml.math.entr(qml.math.where(weights > 0, weights, 1.0))
 
     wires = measurement.wires.tolist()
+    if type(measurement) is ProbabilityMP:
+        return measure(measurement, state, is_state_batched=is_batched)
     if type(measurement) is DensityMatrixMP:
         return reduced(wires)
     if type(measurement) is PurityMP:
         matrix = smaller_side(wires)
         return qml.math.real(qml.math.sum(matrix * qml.math.conj(matrix), axis=(-2, -1)))
-    if type(measurement) is VnEntropyMP:
-        return entropy(wires)
-    first, second = (side.tolist() for side in measurement.raw_wires)
-    return entropy(first) + entropy(second) - entropy(wires)
+    return _information(measurement, nats)
+
+
+def _information(measurement: Any, nats: Callable[[list[int]], Any]) -> Any:
+    """An entropy or a mutual information, from a function that gives the entropy of wires."""
+    result = nats(measurement.wires.tolist())
+    if type(measurement) is MutualInfoMP:
+        sides: Any = measurement.raw_wires
+        first, second = (side.tolist() for side in sides)
+        result = nats(first) + nats(second) - result
+    return result / math.log(measurement.log_base or math.e)
 
 
 def _moment(measurement: Any, state: Any, is_batched: bool) -> Any:
