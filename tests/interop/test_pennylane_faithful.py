@@ -58,6 +58,36 @@ def test_exponentials_and_powers(interface):
     check_against_default_qubit(interface, exponentials, [0.5, 0.0, -0.3, 0.8], 1e-7)
 
 
+@pytest.mark.parametrize("interface", ["autograd", "torch", "jax"])
+@pytest.mark.parametrize("start", [0, 0.4j])
+def test_a_complex_coefficient_has_its_whole_gradient_where_it_is_imaginary(interface, start):
+    def circuit(t):
+        qml.RY(0.7, 0)
+        qml.exp(X(0) + 0.5 * qml.I(0), start + (1 + 1j) * t)
+        qml.exp(Z(1), (1 + 1j) * t)
+        return qml.expval(Y(0) + Z(0))
+
+    check_against_default_qubit(interface, circuit, 0.0)
+
+
+@pytest.mark.parametrize("first", [X, Y, Z])
+def test_the_exponential_of_a_wide_word(first):
+    word = qml.prod(first(0), Y(1), Z(2), X(3), X(4), Y(5))
+    expected = scipy.linalg.expm((0.2 + 0.5j) * word.matrix())
+    close(qj.unitary(qj.from_pennylane(qml.exp(word, 0.2 + 0.5j))), expected)
+
+
+@pytest.mark.parametrize("interface", ["autograd", "torch", "jax"])
+def test_an_exponent_can_be_trained(interface):
+    def circuit(t):
+        qml.RY(0.4, 0)
+        qml.pow(qml.RX(0.7, 0), t)
+        qml.pow(qml.H(0), t)
+        return qml.expval(Y(0) + Z(0))
+
+    check_against_default_qubit(interface, circuit, 0.5)
+
+
 @pytest.mark.single
 def test_an_evolution_in_single_precision():
     @qml.qnode(QjaxQubit(c_dtype=np.complex64))
@@ -92,6 +122,19 @@ def test_a_decomposition_that_loses_the_gradient_is_refused():
         jax.jit(circuit)(0.5)
 
 
+def test_a_traced_basis_rotation_is_nan_where_its_complex_matrix_is_real():
+    def circuit(matrix):
+        qml.X(0)
+        qml.BasisRotation([0, 1], matrix)
+        return qml.expval(X(0) @ X(1))
+
+    ours, theirs = both(circuit)
+    real = np.array([[0.6, 0.8], [-0.8, 0.6]], complex)
+    turned = np.exp(0.3j) * real
+    close(ours(real), theirs(real))
+    close(jax.jit(jax.vmap(ours))(np.array([turned, real])), [theirs(turned), np.nan])
+
+
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_a_decomposition_with_nan_is_refused():
     with pytest.raises(ValueError, match=r"BasisRotation .* NaN"):
@@ -99,9 +142,10 @@ def test_a_decomposition_with_nan_is_refused():
 
 
 @pytest.mark.parametrize("interface", ["autograd", "torch"])
-def test_weights_that_are_not_among_an_operators_data(interface):
+@pytest.mark.parametrize("wrap", [lambda op: op, qml.adjoint, lambda op: op @ qml.RX(0.3, 0)])
+def test_weights_that_are_not_among_an_operators_data(interface, wrap):
     def circuit(v):
-        qml.IQP(v, 2, [[[0]], [[0, 1]]])
+        wrap(qml.IQP(v, 2, [[[0]], [[0, 1]]]))
         return qml.expval(Z(0))
 
     check_against_default_qubit(interface, circuit, [0.5, 0.2])
@@ -352,7 +396,48 @@ def reduced_states(v):
     )
 
 
+def test_a_batch_of_reduced_states_in_jax(rng):
+    def circuit(v):
+        return *reduced_states(v), qml.probs(op=Y(2) @ qml.Hermitian(HERMITIAN, 0))
+
+    batch = rng.normal(size=(2, 2, 3))
+    ours, theirs = both(circuit)
+    for actual, expected in zip(jax.jit(ours)(batch), theirs(batch), strict=True):
+        close(actual, expected)
+
+
+@pytest.mark.single
+@pytest.mark.parametrize("transform", [jax.jit, lambda function: function], ids=["jit", "numpy"])
+def test_sums_over_a_wide_state_keep_their_digits(transform):
+    @qml.qnode(QjaxQubit(20, c_dtype=np.complex64))
+    def circuit(angle):
+        for wire in range(20):
+            qml.RY(angle if wire in (0, 19) else np.pi / 2, wire)
+        return qml.probs(op=Z(0)), qml.probs(op=Z(19)), qml.density_matrix([19]), qml.purity([0])
+
+    first, last, matrix, purity = transform(circuit)(1.0)
+    amplitudes = np.array([np.cos(0.5), np.sin(0.5)])
+    close([first, last], [amplitudes**2] * 2, 1e-5)
+    close(matrix, np.outer(amplitudes, amplitudes), 1e-5)
+    close(purity, 1, 1e-5)
+    assert (first.dtype, matrix.dtype) == (np.float32, np.complex64)
+
+
 @pytest.mark.parametrize("interface", ["autograd", "torch"])
+def test_the_gradient_of_a_purity_in_single_precision(interface):
+    @qml.qnode(QjaxQubit(c_dtype=np.complex64))
+    def circuit(t):
+        qml.IsingXX(t, [0, 1])
+        return qml.purity([0])
+
+    close(
+        value_and_gradient(interface, circuit, 0.5),
+        (1 - np.sin(0.5) ** 2 / 2, -np.sin(1) / 2),
+        1e-5,
+    )
+
+
+@pytest.mark.parametrize("interface", ["autograd", "torch", "jax"])
 def test_reduced_states(interface, rng):
     batch = rng.normal(size=(2, 2, 3))
     ours, theirs = both(reduced_states)

@@ -15,7 +15,7 @@ from pennylane.ops import Adjoint, Controlled
 
 from qjax._circuit.values import is_traced
 from qjax._interop.pennylane import matrices
-from qjax._interop.pennylane.operations import GATES, Mottonen, UnitaryCheck, describe
+from qjax._interop.pennylane.operations import GATES, ComplexCheck, Mottonen, UnitaryCheck, describe
 from qjax._interop.pennylane.recording import unrecorded
 from qjax._interop.pennylane.values import (
     UnsupportedError,
@@ -153,7 +153,9 @@ def _basis_rotation(op: Any) -> list[Operator]:
             f"{describe(op)} cannot take a real matrix that is traced, because PennyLane then "
             "decomposes it to another unitary. Pass a NumPy matrix, or train the gates' angles."
         )
-    return [UnitaryCheck(op.data[0], wires=op.wires, origin=op.name), *_own_decomposition(op)]
+    # PennyLane gives real values another unitary, but cannot see them in a traced complex matrix.
+    check = ComplexCheck if is_traced(matrix) else UnitaryCheck
+    return [check(op.data[0], wires=op.wires, origin=op.name), *_own_decomposition(op)]
 
 
 def _bit_rotations(bits: Any, wires: Any) -> list[Operator]:

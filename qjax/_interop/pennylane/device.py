@@ -58,10 +58,18 @@ def _autograd_order(value: Any) -> int:
     return 1 + _autograd_order(qml.math.to_numpy(value, max_depth=1))
 
 
+def _options_in(value: Any) -> Iterator[Any]:
+    """The leaves of operators' options, also where one operator is inside another."""
+    for leaf in jax.tree.leaves(value, lambda x: isinstance(x, qml.operation.Operator)):
+        if isinstance(leaf, qml.operation.Operator):
+            yield from _options_in([*leaf.hyperparameters.values(), getattr(leaf, "operands", ())])
+        else:
+            yield leaf
+
+
 def _hidden_interface(tape: QuantumScript) -> Interface:
-    """The framework of weights that PennyLane overlooks: `IQP` keeps its own among its options."""
-    options = [op.hyperparameters for op in tape.operations if not op.data]
-    for value in jax.tree.leaves(options):
+    """The framework of numbers that PennyLane overlooks, such as `IQP`'s and an exponent."""
+    for value in _options_in(tape.operations):
         if isinstance(value, ArrayBox):
             return Interface.AUTOGRAD
         if hasattr(value, "grad_fn") and value.requires_grad:

@@ -12,16 +12,22 @@ import scipy.linalg
 from pennylane.operation import Operation, Operator
 
 from qjax._circuit.terms import MAX_DENSE_WIRES
-from qjax._circuit.values import is_traced
-from qjax._interop.pennylane.operations import AnyMatrix, Exponential, GateMatrix, describe
+from qjax._circuit.values import is_unitary
+from qjax._interop.pennylane.operations import (
+    AnyMatrix,
+    Exponential,
+    GateMatrix,
+    WordExponential,
+    describe,
+)
 from qjax._interop.pennylane.values import (
     UnsupportedError,
     is_differentiated,
     is_real,
-    known,
     may_vary,
     plain,
 )
+from qjax._interop.phases import eigenphases
 
 # Up to this width a dense matrix is cheap enough to be chosen over a circuit.
 _CHEAP_MATRIX_WIRES = 8
@@ -76,11 +82,12 @@ def power(op: Any) -> list[Operator] | None:
     """A `Pow` as one matrix, or None where PennyLane's decomposition is right and short."""
     if not op.base.has_matrix or len(op.wires) > _CHEAP_MATRIX_WIRES or np.ndim(op.z):
         return None
-    if is_traced(op.z) or op.z != int(op.z):
+    has_fixed_base = not any(map(may_vary, op.data))
+    if may_vary(op.z):
+        return _varying_power(op) if has_fixed_base else None
+    if op.z != int(op.z):
         # A root has several values. default.qubit takes the principal one, unless it is trained.
-        if not any(map(may_vary, (*op.data, op.z))):
-            return [as_matrix(op)]
-        return None
+        return [as_matrix(op)] if has_fixed_base else None
     makes_copies = type(op.base).pow is Operator.pow
     if not makes_copies or op.z <= _MOST_COPIES:
         return None
@@ -92,14 +99,24 @@ def power(op: Any) -> list[Operator] | None:
     return [_any_matrix(product, op.wires, op.name)]
 
 
+def _varying_power(op: Any) -> list[Operator] | None:
+    """The principal power of a fixed gate, as the exponential of its logarithm."""
+    matrix = np.asarray(plain(matrix_of(op.base)), complex)
+    if matrix.ndim > 2 or not is_unitary(matrix, slack=1e-5):
+        return None
+    phases, basis = eigenphases(matrix)
+    logarithm = (1j * phases * basis) @ basis.conj().T
+    return [Exponential(op.z, logarithm, wires=op.wires, origin=op.name)]
+
+
 def exponential(op: Any) -> list[Operator]:
-    """An `Exp` or an `Evolution`, as rotations if that is exact, and otherwise as a matrix.
+    """An `Exp` or an `Evolution`, word by word if that is exact, and otherwise as a matrix.
 
     PennyLane's decomposition drops the real part of a traced coefficient, and terms of the
     generator whose coefficients happen to be zero.
     """
-    if (rotations := _commuting_rotations(op)) is not None:
-        return rotations
+    if (factors := _commuting_factors(op)) is not None:
+        return factors
     coefficient, generator = op.coeff, matrix_of(op.base)
     if may_vary(coefficient) or may_vary(generator):
         has_real_time = isinstance(op, qml.ops.Evolution) and not np.iscomplexobj(plain(op.param))
@@ -115,27 +132,30 @@ def exponential(op: Any) -> list[Operator]:
     return [AnyMatrix(scipy.linalg.expm(exponent), wires=op.wires, origin=op.name)]
 
 
-def _commuting_rotations(op: Any) -> list[Operator] | None:
+def _commuting_factors(op: Any) -> list[Operator] | None:
+    """A gate for each Pauli word of the generator, or None unless it is made of commuting ones."""
     sentence = op.base.pauli_rep
     if sentence is None or not _commute(list(sentence), op.wires):
         return None
-    is_evolution = isinstance(op, qml.ops.Evolution)
-    if not is_evolution and may_vary(op.coeff) and not np.iscomplexobj(plain(op.coeff)):
-        return None  # This is a rotation only at zero, and its derivative is not one even there.
-    time = op.param if is_evolution else 1j * op.coeff
+    time = op.param if isinstance(op, qml.ops.Evolution) else 1j * op.coeff
     if not may_vary(time):
         time = _constant(time)
 
-    rotations = []
+    factors = []
     for word, weight in sentence.items():
         angle = time * (2 * (weight if may_vary(weight) else _constant(weight)))
-        if not _is_rotation(angle, len(op.wires), len(sentence)):
-            return None
-        if word:
-            rotations.append(qml.PauliRot(angle, "".join(word.values()), list(word)))
+        if not may_vary(angle):
+            angle = _constant(angle)
+        letters, wires = "".join(word.values()), list(word)
+        # A complex angle that varies is no rotation even where it is real: its derivative may not
+        # be real, and nothing here can tell.
+        if np.iscomplexobj(plain(angle)) and op.wires:
+            factors.append(WordExponential(-0.5j * angle, letters or "I", wires or op.wires[:1]))
+        elif word:
+            factors.append(qml.PauliRot(angle, letters, wires))
         else:
-            rotations.append(qml.GlobalPhase(angle / 2))
-    return rotations
+            factors.append(qml.GlobalPhase(angle / 2))
+    return factors
 
 
 def _constant(value: Any) -> Any:
@@ -143,19 +163,6 @@ def _constant(value: Any) -> Any:
     value = np.asarray(plain(value))
     value = value.real if is_real(value) else value
     return value if value.ndim else value.item()
-
-
-def _is_rotation(angle: Any, num_wires: int, num_words: int) -> bool:
-    """Whether to take an angle as real. If it is traced, `read_step` checks that it is."""
-    if not np.iscomplexobj(plain(angle)):
-        return True
-    value, is_narrow = known(plain(angle)), num_wires <= _CHEAP_MATRIX_WIRES
-    if is_traced(value):
-        # A matrix is right for any value, but is too slow for the usual `exp(word, 1j * t)`.
-        return num_words == 1 or not is_narrow
-    # At zero, an angle does not show whether it will move along the real axis.
-    is_unclear = may_vary(angle) and is_narrow and not value.any()
-    return bool(is_real(value)) and not is_unclear
 
 
 def _commute(words: Sequence[Any], wires: Any) -> bool:

@@ -3,9 +3,11 @@
 # PennyLane makes its names at run time, and the types inferred for them are wrong.
 # pyright: reportAttributeAccessIssue=false, reportArgumentType=false
 
+import functools
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import jax.numpy as jnp
 import jax.scipy.linalg
 import numpy as np
 import pennylane as qml
@@ -13,6 +15,8 @@ from pennylane.operation import Operation
 from pennylane.ops import Adjoint
 
 from qjax._circuit import gates, register_gates
+from qjax._circuit.actions import LETTERS
+from qjax._circuit.circuit import adjoint
 from qjax._circuit.gate import Gate
 from qjax._circuit.values import is_hermitian, is_traced, is_unitary
 from qjax._circuit.wires import as_wires
@@ -21,6 +25,8 @@ from qjax._interop.pennylane.values import Checks, array_module, known, plain
 from qjax._interop.steps import Kind, Step
 
 Places = Mapping[Hashable, int]  # the wire of each label
+
+_WIDEST_DENSE_WORD = 5
 
 
 class _Part(Operation):
@@ -55,6 +61,20 @@ class UnitaryCheck(_Part):
     ndim_params = (2,)  # pyright: ignore
 
 
+class ComplexCheck(UnitaryCheck):
+    """A `UnitaryCheck` of a matrix whose decomposition also takes it not to be real."""
+
+
+class WordExponential(Operation):
+    """`exp(coefficient * word)` for a Pauli word and any complex coefficient."""
+
+    ndim_params = (0,)  # pyright: ignore
+
+    def __init__(self, coefficient: Any, pauli_word: str, wires: Any, id: Any = None) -> None:
+        super().__init__(coefficient, wires=wires, id=id)
+        self.hyperparameters["pauli_word"] = pauli_word
+
+
 class Exponential(_Part):
     """`exp(coefficient * matrix)`, left to JAX because PennyLane's is wrong under autograd."""
 
@@ -76,6 +96,22 @@ def _exponential_gate(coefficient: Any, matrix: Any, was_unitary: bool, wires: A
     # JAX's default of 16 squarings gives NaN for long times.
     exponential = jax.scipy.linalg.expm(coefficient * (matrix + 0j), max_squarings=48)
     return _matrix_gate(exponential, was_unitary, wires)
+
+
+def _word_exponential_gate(coefficient: Any, word: str, wires: Any) -> Any:
+    wires = as_wires(wires, "An exponential")
+    if len(word) > _WIDEST_DENSE_WORD:
+        # A quarter turn about one word takes this word to a single letter on its first wire.
+        letter, axis = {"X": "YZ", "Y": "ZX", "Z": "XY"}[word[0]]
+        turn = gates.PauliRot(np.pi / 2, axis + word[1:], wires)
+        return [turn, _word_exponential_gate(coefficient, letter, wires[:1]), adjoint(turn)]
+    xp = array_module(coefficient)
+    dtype = xp.result_type(coefficient, np.complex64) if xp is jnp else complex
+    pauli = functools.reduce(np.kron, (LETTERS[letter] for letter in word))
+    identity = np.eye(len(pauli))
+    # These project on the word's eigenvalues 1 and -1.
+    plus, minus = (xp.asarray((identity + sign * pauli) / 2, dtype) for sign in (1, -1))
+    return gates.Operator(xp.exp(coefficient) * plus + xp.exp(-coefficient) * minus, wires)
 
 
 def _no_gate(matrix: Any, wires: Any) -> Any:
@@ -106,6 +142,8 @@ GATES: dict[type, Any] = {
     GateMatrix: _matrix_gate,
     AnyMatrix: _matrix_gate,
     UnitaryCheck: _no_gate,
+    ComplexCheck: _no_gate,
+    WordExponential: _word_exponential_gate,
     Exponential: _exponential_gate,
     Mottonen: mottonen,
 }
@@ -114,6 +152,7 @@ _RANKS = {
     _matrix_gate: (2,),
     _no_gate: (2,),
     _exponential_gate: (0, 2),
+    _word_exponential_gate: (0,),
     _diagonal_gate: (1,),
     _multiplexer_gate: (1,),
     mottonen: (1,),
@@ -159,6 +198,12 @@ def read_step(op: Any, places: Places, checks: Checks) -> Step:
 
 
 def _check_array(op: Any, array: Any, checks: Checks) -> None:
+    if isinstance(op, ComplexCheck):
+        # This is the bound below which PennyLane takes a matrix for real.
+        checks.require(
+            abs(known(array).imag).max() > 1e-8,
+            f"A traced matrix of {describe(op)} must not be real, but is. Pass a NumPy matrix.",
+        )
     if isinstance(op, qml.QubitUnitary | GateMatrix | UnitaryCheck):
         checks.require_unitary(
             array,
@@ -182,7 +227,7 @@ def _check_array(op: Any, array: Any, checks: Checks) -> None:
 
 def _options(op: Any, make: Any, parameters: tuple[Any, ...]) -> tuple[Any, ...]:
     """The static arguments of `make`. None is a number, which would compile each value anew."""
-    if make is gates.PauliRot:
+    if make in (gates.PauliRot, _word_exponential_gate):
         return (op.hyperparameters["pauli_word"],)
     if make is _multiplexer_gate:
         return (op.hyperparameters["rot_axis"],)

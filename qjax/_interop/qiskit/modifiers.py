@@ -6,13 +6,13 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 from qiskit import quantum_info
 
 from qjax._circuit import gates
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.gate import Gate
 from qjax._circuit.wires import Wires
+from qjax._interop.phases import eigenphases
 from qjax._interop.qiskit.limits import MAX_MATRIX_WIRES, check_expansion, check_matrix_width
 from qjax._interop.qiskit.parameters import is_unbound
 from qjax._interop.qiskit.writer import write
@@ -84,11 +84,7 @@ def _root_of_rotation(step: Step, exponent: float) -> Step:
 
 
 def _matrix_power(unitary: np.ndarray, exponent: float) -> np.ndarray:
-    # Schur's basis is orthonormal even where eigenvalues coincide, and its form is then diagonal.
-    diagonal, basis = scipy.linalg.schur(unitary, output="complex")[:2]
-    phases = np.angle(np.diag(diagonal))
-    # Rounding can put the eigenvalue -1 just below the cut, where its phase would be -π.
-    phases[phases < -math.pi + 1e-10] += math.tau
+    phases, basis = eigenphases(unitary)
     return (basis * np.exp(1j * exponent * phases)) @ basis.conj().T
 
 
