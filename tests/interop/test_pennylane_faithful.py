@@ -244,6 +244,20 @@ def test_gradients_by_the_parameters_of_observables(interface, moment):
     check_against_default_qubit(interface, circuit, [0.5, 0.7, -0.3])
 
 
+@pytest.mark.parametrize("interface", ["autograd", "torch"])
+def test_the_variance_of_a_trained_observable_with_a_large_mean(interface):
+    angles = np.array([0.3, 1.0])
+
+    @qml.qnode(QjaxQubit(c_dtype=np.complex64))
+    def circuit(weight):
+        qml.RY(angles, 0)
+        return qml.var(qml.s_prod(weight, Z(0)) - 1000 * qml.I(0))
+
+    spread = (np.sin(angles) ** 2).sum()
+    actual = value_and_gradient(interface, lambda weight: circuit(weight).sum(), 0.1)
+    close(actual, (0.01 * spread, 0.2 * spread), 1e-4)
+
+
 def overlap(x):
     qml.AmplitudeEmbedding(np.array([0.5, -0.5, 0.5, 0.5]), [0, 1])
     qml.adjoint(qml.AmplitudeEmbedding(x, [0, 1], normalize=True))

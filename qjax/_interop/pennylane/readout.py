@@ -190,7 +190,12 @@ def _moment(measurement: Any, state: Any, is_batched: bool) -> Any:
     # PennyLane would diagonalise the observable, which loses the gradient by its parameters.
     product = _applied(measurement.obs, state, is_batched)
     mean = overlap(state, product)
-    return mean if type(measurement) is ExpectationMP else overlap(product, product) - mean**2
+    if type(measurement) is ExpectationMP:
+        return mean
+    # Taking the mean off first avoids the cancellation in ⟨H²⟩ - ⟨H⟩².
+    padding = [1] * (qml.math.ndim(state) - is_batched)
+    deviation = product - qml.math.reshape(mean, (*qml.math.shape(mean), *padding)) * state
+    return overlap(deviation, deviation)
 
 
 def _applied(observable: Any, state: Any, is_batched: bool) -> Any:
