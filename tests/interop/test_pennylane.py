@@ -11,7 +11,7 @@ import scipy.sparse
 
 import qjax as qj
 from tests import oracle
-from tests.interop.dense import matrix
+from tests.interop.dense import ignore_qiskits_own_warning, matrix
 from tests.oracle import close
 
 RNG = np.random.default_rng(3)
@@ -54,6 +54,7 @@ OPERATIONS = [
 ]
 
 
+@ignore_qiskits_own_warning
 @pytest.mark.parametrize("op", OPERATIONS, ids=lambda op: op.name)
 def test_operations_plain_and_under_adjoint_and_ctrl(op):
     expected = qml.matrix(op, wire_order=range(4))
