@@ -21,6 +21,7 @@ from pennylane.tape import QuantumScript
 
 from qjax._interop.pennylane import job, readout
 from qjax._interop.pennylane.derivatives import Trainable
+from qjax._interop.pennylane.operations import GATES
 from qjax._interop.pennylane.values import is_differentiated
 
 NAME = "qjax.qubit"
@@ -69,7 +70,7 @@ def _options_in(value: Any) -> Iterator[Any]:
 
 def _hidden_interface(tape: QuantumScript) -> Interface:
     """The framework of numbers that PennyLane overlooks, such as `IQP`'s and an exponent."""
-    for value in _options_in(tape.operations):
+    for value in _options_in([op for op in tape.operations if type(op) not in GATES]):
         if isinstance(value, ArrayBox):
             return Interface.AUTOGRAD
         if hasattr(value, "grad_fn") and value.requires_grad:
