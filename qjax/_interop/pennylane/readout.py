@@ -25,7 +25,8 @@ from pennylane.measurements import (
 from pennylane.ops import Prod, SProd, Sum
 from pennylane.tape import QuantumScript
 
-from qjax import density_matrix, entropy, probs, purity
+from qjax._analysis.states import density_matrix, entropy, purity
+from qjax._api.run import probs
 from qjax._circuit.values import is_traced
 from qjax._interop.pennylane import job
 from qjax._interop.pennylane.matrices import matrix_of
