@@ -1,5 +1,6 @@
 """Independent answers: PennyLane's matrices through NumPy, applied one gate at a time."""
 
+import logging
 from typing import NamedTuple
 
 import jax
@@ -170,3 +171,10 @@ def random_terms(rng, n, count):
         )
         for k in widths
     ]
+
+
+def count_compiles(caplog, function, *arguments):
+    caplog.clear()
+    with jax.log_compiles(), caplog.at_level(logging.WARNING, "jax"):
+        function(*arguments)
+    return caplog.text.count("Compiling")

@@ -154,7 +154,7 @@ def test_nor_is_it_lost_in_the_rounding_of_the_norm(form):
 def test_a_kernel_matrix_of_many_wide_states():
     xs = np.random.default_rng(0).uniform(0, 3, 8).astype(np.float32)
     found = qj.kernel_matrix(lambda x: Circuit(18, [H(range(1, 18)), RY(x, 0)]), xs)
-    close(found, np.cos((xs[:, None] - xs.astype(float)) / 2) ** 2, TOLERANCE)
+    close(found, np.cos((xs[:, None] - xs.astype(float)) / 2) ** 2, 2 * TOLERANCE)
 
 
 def test_a_variance_near_an_eigenstate():

@@ -1,7 +1,6 @@
 """The limits that the docs state hold, and a process stays within its machine's."""
 
 import gc
-import logging
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ import qjax as qj
 from qjax import RY, Circuit, X, Z, _caching
 from qjax._arrays import memory
 from qjax._program.program import Program
-from tests.oracle import close
+from tests.oracle import close, count_compiles
 
 pytestmark = pytest.mark.single
 KEY = jax.random.key(0)
@@ -153,13 +152,6 @@ def _count_programs():
     return sum(type(each) is Program for each in gc.get_objects())
 
 
-def _compiles(caplog, function, *arguments):
-    caplog.clear()
-    with jax.log_compiles(), caplog.at_level(logging.WARNING, "jax"):
-        function(*arguments)
-    return caplog.text.count("Compiling")
-
-
 @pytest.fixture
 def empty_cache(monkeypatch):
     _caching._functions.cache_clear()
@@ -176,10 +168,10 @@ def test_old_programs_are_unmapped_and_a_steady_one_stays(monkeypatch, caplog):
     each = _caching.count_mappings() - before
     monkeypatch.setattr(_caching, "MAX_MAPPINGS", before + 2 * each)
     for number in range(2, 9):
-        assert _compiles(caplog, _train, number) > 0
-        assert _compiles(caplog, _train, 0) == 0
+        assert count_compiles(caplog, _train, number) > 0
+        assert count_compiles(caplog, _train, 0) == 0
     assert _caching.count_mappings() < before + 4 * each
-    assert _compiles(caplog, _train, 1) > 0
+    assert count_compiles(caplog, _train, 1) > 0
 
 
 @pytest.mark.parametrize(("others", "kept"), [(0, 1), (100, 2)])
@@ -223,5 +215,5 @@ def test_new_numbers_compile_nothing(caplog):
 
         return jax.grad(loss)(0.3)
 
-    assert _compiles(caplog, gradient, 0.1) > 0
-    assert _compiles(caplog, gradient, 0.2) == 0
+    assert count_compiles(caplog, gradient, 0.1) > 0
+    assert count_compiles(caplog, gradient, 0.2) == 0

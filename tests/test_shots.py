@@ -155,13 +155,13 @@ def test_gradient_through_scan_and_checkpoint():
     close(jax.jit(jax.grad(jax.checkpoint(scanned)))(0.7), -2 * np.sin(0.7), NOISE)
 
 
-def test_a_second_derivative_through_a_scan_is_right_or_refused():
-    try:
-        found = jax.jit(jax.hessian(scanned))(0.7)
-    except ValueError as error:
-        assert "through a scan" in str(error)
-    else:
-        close(found, -2 * np.cos(0.7), NOISE)
+def test_a_second_derivative_through_a_scan():
+    close(jax.jit(jax.jacfwd(jax.jacfwd(scanned)))(0.7), -2 * np.cos(0.7), NOISE)
+
+
+def test_one_that_has_lost_its_shift_rule_is_refused():
+    with pytest.raises(ValueError, match="through a scan"):
+        jax.jit(jax.hessian(scanned))(0.7)
 
 
 def test_a_fixed_matrix_may_be_traced():

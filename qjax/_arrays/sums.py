@@ -123,9 +123,11 @@ def row_products(left: Array, right: Array) -> Array:
     def dot(left: Array, right: Array) -> Array:
         return jnp.matmul(left, right.mT, precision=HIGHEST)
 
+    # Callers square these products, which doubles the error, so the pieces are short. But shorter
+    # than the result is wide, their partial results would outgrow the rows.
     width = jax.core.min_dim(left.shape[-2], right.shape[-2])
-    # Their callers square these products, which doubles the error, so the pieces are shorter.
-    return long_dot(dot, left, right, (left.ndim - 1, right.ndim - 1), width, longest=1 << 13)
+    longest = jax.core.max_dim(_LONGEST_PLAIN_DOT, 4 * width)
+    return long_dot(dot, left, right, (left.ndim - 1, right.ndim - 1), width, longest=longest)
 
 
 @jax.custom_jvp

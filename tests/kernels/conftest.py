@@ -22,7 +22,12 @@ def kernels():
 
 
 @pytest.fixture(autouse=True)
-def _no_races(caplog, capsys):
-    yield
-    logged = "".join(record.getMessage() for record in caplog.get_records("call"))
-    assert "RACE DETECTED" not in logged + capsys.readouterr().out
+def count_races(capsys):
+    """Counts the races that the interpreter has printed since it was last called."""
+
+    def count():
+        jax.effects_barrier()
+        return capsys.readouterr().out.count("RACE DETECTED")
+
+    yield count
+    assert count() == 0

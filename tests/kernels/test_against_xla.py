@@ -29,6 +29,21 @@ def _agree(kernel, in_xla, *arguments):
         chex.assert_trees_all_close(ours, theirs, atol=tolerance, rtol=0)
 
 
+@pytest.mark.skipif(jax.default_backend() == "gpu", reason="only the interpreter finds races")
+def test_a_race_is_found(count_races):
+    from jax.experimental.pallas import mosaic_gpu as plgpu
+
+    def both_write(source, result, shared):
+        shared[...] = source[...]
+        result[...] = shared[...]
+
+    values = jnp.ones(mosaic.LANES, jnp.float32)
+    scratch = [plgpu.SMEM(values.shape, values.dtype)]
+    options = {"scratch_types": scratch, "num_threads": 2, "thread_name": "thread"}
+    plgpu.kernel(both_write, out_type=values, **options)(values).block_until_ready()
+    assert count_races() > 0
+
+
 def _complex(rng, *shape):
     return rng.normal(size=shape) + 1j * rng.normal(size=shape)
 

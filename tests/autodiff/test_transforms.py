@@ -8,8 +8,9 @@ import pytest
 from jax import checkpoint, grad, hessian, jacfwd, jacrev, jit, vmap
 
 import qjax as qj
+from qjax import _caching
 from tests import oracle
-from tests.oracle import close
+from tests.oracle import close, count_compiles
 
 TERMS = [(0.8, "ZX", (0, 1)), (-0.3, "Y", (1,))]
 
@@ -107,7 +108,7 @@ def test_reverse_over_reverse_through_the_table_of_a_large_state(rng):
 
 
 def test_the_reverse_rule_is_the_adjoint_sweep():
-    assert "stage='backward'" in str(jax.make_jaxpr(grad(model))(W, 0.3))
+    assert "Role.BACKWARD" in str(jax.make_jaxpr(grad(model))(W, 0.3))
 
 
 def test_gradient_of_the_initial_state_is_twice_the_adjoint_state(rng):
@@ -143,10 +144,9 @@ def test_gradient_of_a_unitary_matrix(width, rng):
     ("function", "x"), [(model, 0.3), (grad(model), 0.3), (grad(summed(over_x(model))), XS)]
 )
 def test_a_second_call_without_jit_compiles_nothing(function, x, caplog):
-    function(W, x)
-    with jax.log_compiles():
-        function(2 * W, 2 * x)
-    assert not [record for record in caplog.records if "Compiling" in record.message]
+    _caching._functions.cache_clear()
+    assert count_compiles(caplog, function, W, x) > 0
+    assert count_compiles(caplog, function, 2 * W, 2 * x) == 0
 
 
 @pytest.mark.parametrize("gates", [[qj.RX(0.3, 0), qj.CNOT((0, 1))], qj.MuxRZ([0.2, 0.9], [0], 1)])
@@ -179,12 +179,12 @@ def test_double_precision_inside_jit():
             return jnp.array([value - np.cos(0.3), slope + np.sin(0.3)]).astype(jnp.float32)
 
     @jax.jit
-    def bits():
+    def bits(key):
         with jax.enable_x64(True):
-            return qj.sample(jax.random.key(0), qj.Circuit(2, qj.RY(np.pi, 0)), 1)
+            return qj.sample(key, qj.Circuit(2, qj.RY(np.pi, 0)), 1)
 
     close(errors(), [0, 0])
-    close(bits(), [[1, 0]])
+    close(bits(jax.random.key(0)), [[1, 0]])
 
 
 def test_functions_of_states_take_a_symbolic_batch():

@@ -75,3 +75,44 @@ def test_bad_plans():
         qj.plan(qj.Circuit(1), platform="quantum")
     with pytest.raises(ValueError, match="batch must be at least 1"):
         qj.plan(qj.Circuit(1), batch=0)
+    with pytest.raises(TypeError, match="function of one sample"):
+        qj.plan(qj.Circuit(1), data=np.ones(3))
+    with pytest.raises(ValueError, match="first axes of one length"):
+        qj.plan(lambda x: qj.Circuit(1), data=(np.ones(3), np.ones(4)))
+    with pytest.raises(ValueError, match=r"at most 30.*mesh="):
+        qj.plan(qj.Circuit(31))
+
+
+def model(weights, x):
+    layers = [qj.RX(2 * x[:6], range(6)), qj.RY(weights, range(6)), qj.CNOT(qj.chain(6))]
+    return qj.Circuit(6, layers)
+
+
+def test_a_plan_with_data_and_an_observable_is_the_one_that_runs(reached):
+    weights, xs = jnp.ones(6), np.ones((40, 7))
+    plan = qj.plan(lambda x: model(weights, x), platform="cpu", data=xs, observable=qj.Z(2))
+    jax.jit(jax.vmap(lambda x: qj.expval(model(weights, x), qj.Z(2)))).lower(xs)
+    assert {step.kind for step in plan.steps} == reached - {"cpu"}
+    # Only the three wires of the light cone are held, and only the data's gates are per-sample.
+    assert (plan.batch, plan.state_bytes) == (40, 40 * 16 * 2**3)
+    assert [step.gates for step in plan.steps if step.kind == "diagonal"] == [3]
+    assert "diagonal" not in kinds(6, model(weights, xs[0]))
+
+
+def test_a_plan_names_its_back_end():
+    circuit, states = qj.Circuit(4, qj.MuxRY(np.ones(4), (0, 1), 2)), np.ones((3, 16))
+    assert qj.plan(circuit).backend == "fused"
+    direct = qj.plan(circuit, platform="cpu", initial=states)
+    assert (direct.backend, direct.batch) == ("direct", 3)
+    assert [(step.kind, step.method) for step in direct.steps] == [("multiplexer", "XLA")]
+    assert "by the direct back end" in repr(direct)
+
+
+def test_a_plan_for_a_mesh_has_the_exchanges_that_run():
+    mesh = jax.sharding.Mesh(jax.devices("cpu")[:4], ("state",))
+    circuit = qj.Circuit(6, [qj.RY(0.1, range(6)), qj.CNOT(qj.ring(6))])
+    plan = qj.plan(circuit, mesh=mesh, platform="cpu")
+    exchanges = [step.kind for step in plan.steps].count("exchange")
+    lowered = jax.jit(lambda: qj.state(circuit, mesh=mesh)).lower().as_text()
+    assert exchanges == lowered.count("stablehlo.all_to_all") > 0
+    assert (plan.backend, plan.state_bytes) == ("sharded", 16 * 2**4)
