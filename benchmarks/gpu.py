@@ -1,8 +1,8 @@
 """Everything that needs a card: the kernels' tests, then timings.
 
-Run `python -m benchmarks.gpu`. It times each kernel against its XLA twin, and the workloads that
-others have published figures for. A share of bandwidth is the least traffic that the work needs,
-over its time, over the rate at which this card copies an array.
+Run `python -m benchmarks.gpu`. It times each kernel against its XLA version, and the workloads
+that others have published figures for. A share of bandwidth is the least traffic that the work
+needs, over its time, over the rate at which this card copies an array.
 """
 
 import argparse
@@ -20,14 +20,14 @@ from benchmarks.register_workloads import WITH_KERNELS
 from benchmarks.simulators import qjax_native
 from benchmarks.simulators.jitted import run_to_end
 from benchmarks.timing import time_calls
-from benchmarks.workloads import Layer, Workload, chain, ising, seed, singles
+from benchmarks.workloads import Layer, Workload, chain, ising, singles, tiny_vqc
 
 _ISING_LAYER = (Layer("IsingZZ", chain(20)), Layer("RX", singles(20)))
 # Each with the best figure published for an RTX 5090, in milliseconds.
 CIRCUITS = {
-    "TinyVQC 8 wires": (seed(), 0.49),
-    "TinyVQC 14 wires, 2 layers": (seed(14, 1024, 2), 7.2),
-    "TinyVQC 14 wires, 98 layers": (seed(14, 1024, 98), None),
+    "TinyVQC 8 wires": (tiny_vqc(), 0.49),
+    "TinyVQC 14 wires, 2 layers": (tiny_vqc(14, 1024, 2), 7.2),
+    "TinyVQC 14 wires, 98 layers": (tiny_vqc(14, 1024, 98), None),
     "Ising VQE 20 wires": (
         Workload("ising", 20, 1, (Layer("H", singles(20)),), (_ISING_LAYER,) * 10, ising(20)),
         26.5,

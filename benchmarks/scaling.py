@@ -89,15 +89,15 @@ def overheads():
     print(f"| First gradient of 2,000 Pauli words on 12 wires | {timing.first_call:.1f} |")
     print(f"| Each later one | {timing.seconds:.4f} |")
 
-    seed = workloads.seed()
-    weights, states = map(jnp.asarray, seed.inputs())
-    built, observable = circuit(seed, weights, None), qj.PauliSum(seed.terms)
+    workload = workloads.tiny_vqc()
+    weights, states = map(jnp.asarray, workload.inputs())
+    built, observable = circuit(workload, weights, None), qj.PauliSum(workload.terms)
 
     def measure(built, states):
         return qj.expval(built, observable, initial=states)
 
     plain, jitted = (timed(f, built, states).seconds for f in (measure, jax.jit(measure)))
-    print(f"| What leaving out `jit` adds to `expval` of `seed` | {plain - jitted:.4f} |")
+    print(f"| What leaving out `jit` adds to `expval` of `tiny_vqc` | {plain - jitted:.4f} |")
 
 
 TABLES = {

@@ -102,10 +102,12 @@ def _ry_rz(n):
     return Layer("RY", singles(n)), Layer("RZ", singles(n))
 
 
-def seed(n=8, batch=32, depth=3):
+def tiny_vqc(n=8, batch=32, depth=3):
     """fastQML's TinyVQC."""
     block = (*_ry_rz(n), Layer("CRY", chain(n)), Layer("Toffoli", ((0, 1, 2),)))
-    return Workload("seed", n, batch, (), (block,) * depth, weighted_z(n), amplitude_inputs=True)
+    return Workload(
+        "tiny_vqc", n, batch, (), (block,) * depth, weighted_z(n), amplitude_inputs=True
+    )
 
 
 def classifier(n=12, batch=64, depth=6):
@@ -136,5 +138,5 @@ def qaoa(n=20, depth=6):
 
 STANDARD = {
     workload.name: workload
-    for workload in (seed(), classifier(), reupload(), vqe(), qaoa(), vqe(10, 100, "deep"))
+    for workload in (tiny_vqc(), classifier(), reupload(), vqe(), qaoa(), vqe(10, 100, "deep"))
 }

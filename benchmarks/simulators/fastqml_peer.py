@@ -6,8 +6,8 @@ from fastqml import gate_fusion as fusion
 
 
 def prepare(workload, task):
-    if workload.name != "seed" or task != "gradient":
-        raise NotImplementedError("it runs the gradient of seed alone")
+    if workload.name != "tiny_vqc" or task != "gradient":
+        raise NotImplementedError("it runs the gradient of tiny_vqc alone")
     n, place = workload.wires, (torch.device("cpu"), torch.float32)
     weights, data = map(torch.tensor, workload.inputs())
     weights.requires_grad_()
