@@ -1,5 +1,7 @@
 """Single precision where it is hardest: wide states, large means and large angles."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,9 +14,9 @@ from tests.oracle import close
 
 pytestmark = pytest.mark.single
 
-N = 21
-# Adding this state's terms one by one errs by over 1e-3.
-TOLERANCE = 3e-5
+# At 21 wires, adding a state's terms one by one already errs by over 1e-3.
+N = int(os.environ.get("QJAX_TEST_WIRES", "21"))
+TOLERANCE = 3e-5 if N <= 21 else 1e-4
 ANGLE = np.float32(1.0)
 COS, SIN = np.cos(1.0), np.sin(1.0)
 QUBIT = np.array([np.cos(0.5), np.sin(0.5)])

@@ -107,8 +107,8 @@ def plan(
 
     Args:
         circuit: A circuit. With `data`, a function from one sample to its circuit.
-        batch: How many samples share the circuit's angles. The default is 1, or as many as `data`
-            and `initial` hold.
+        batch: The number of samples to plan for. The default is 1, or as many as `data` and
+            `initial` hold.
         platform: "cpu", "cuda", "rocm" or "tpu". The default is this machine's.
         observable: What is measured. Gates that cannot affect it are left out.
         data: The samples that `jax.vmap` would map over, on the first axis of each array. An angle
