@@ -11,7 +11,7 @@ from jax.typing import ArrayLike, DTypeLike
 from qjax._api.flax_layer import (
     Initializer,
     Initializers,
-    Shapes,
+    WeightShapes,
     make_weights,
     map_samples,
     uniform_angles,
@@ -42,7 +42,7 @@ class QuantumLayer(linen.Module, metaclass=_AcceptsInit):
     """
 
     fn: Callable[[Any, jax.Array], Any]
-    weight_shapes: Shapes
+    weight_shapes: WeightShapes
     weight_init: Initializers = uniform_angles
     sample_ndim: int = 1
     param_dtype: DTypeLike = jnp.float32

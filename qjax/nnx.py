@@ -11,7 +11,7 @@ from jax.typing import ArrayLike, DTypeLike
 from qjax._api.flax_layer import (
     Initializer,
     Initializers,
-    Shapes,
+    WeightShapes,
     make_weights,
     map_samples,
     uniform_angles,
@@ -45,7 +45,7 @@ class QuantumLayer(nnx.Module):
     def __init__(
         self,
         fn: Callable[[Any, jax.Array], Any],
-        weight_shapes: Shapes,
+        weight_shapes: WeightShapes,
         *,
         rngs: nnx.Rngs,
         init: Initializers = uniform_angles,

@@ -23,14 +23,13 @@ from qjax._circuit.values import is_traced, widen
 from qjax._shots.shift_rules import Spectrum, separate_angles, shift_table
 
 if TYPE_CHECKING:
-    from jaxtyping import Float
-
-if TYPE_CHECKING:
     import optax
+    from jaxtyping import Float
 
 Family = Callable[[Any], Source]
 
-_SHIFTS_A_PARAMETER = 3  # beyond which forward mode is faster
+# With more shifted circuits than this for each parameter, forward mode is the faster way.
+_SHIFTS_A_PARAMETER = 3
 
 
 def _one_state(source: Source, name: str) -> Array:
@@ -42,7 +41,7 @@ def _one_state(source: Source, name: str) -> Array:
     return state
 
 
-def _as_reals(states: Array) -> Array:
+def _real_vectors(states: Array) -> Array:
     """Vectors whose dot product is `Re⟨a|b⟩`."""
     return jnp.concatenate([states.real, states.imag], axis=-1)
 
@@ -79,7 +78,9 @@ def kernel_matrix(feature_map: Family, xs: Any, ys: Any = None) -> Float[Array, 
 
 @bounded_jit()
 def _fidelities(left: Array, right: Array) -> Array:
-    real, imaginary = (row_products(_as_reals(a), _as_reals(right)) for a in (left, 1j * left))
+    # Re⟨i a|b⟩ is Im⟨a|b⟩, so both parts are real matrix products.
+    real = row_products(_real_vectors(left), _real_vectors(right))
+    imaginary = row_products(_real_vectors(1j * left), _real_vectors(right))
     return jnp.square(real) + jnp.square(imaginary)
 
 
@@ -87,7 +88,7 @@ def _fidelities(left: Array, right: Array) -> Array:
 def _own_fidelities(states: Array) -> Array:
     # The overlaps' real part is symmetric and their imaginary part antisymmetric, so their sum,
     # which is one real product, holds both.
-    both = row_products(_as_reals((1 + 1j) * states), _as_reals(states))
+    both = row_products(_real_vectors((1 + 1j) * states), _real_vectors(states))
     return (jnp.square(both + both.T) + jnp.square(both - both.T)) / 4
 
 
@@ -103,7 +104,8 @@ def metric_tensor(make_circuit: Family, params: Any) -> Float[Array, "size size"
            [0.  , 0.25]], dtype=float32)
     """
     for leaf in jax.tree.leaves(params):
-        if not jnp.issubdtype(dtype := jnp.result_type(leaf), jnp.floating):
+        dtype = jnp.result_type(leaf)
+        if not jnp.issubdtype(dtype, jnp.floating):
             raise TypeError(
                 f"params of metric_tensor must be real floating-point numbers, but one is {dtype}. "
                 "Write 1.0 for 1, and split a complex number in two."
@@ -134,7 +136,8 @@ def _metric_by_shifts(family: Family, flat: Array) -> Array | None:
     traces: list[tuple[Skeleton, list[Spectrum], np.dtype]] = []
 
     def traced_angles(flat: Array) -> list[Array]:
-        if not isinstance(source := family(flat), Circuit):
+        source = family(flat)
+        if not isinstance(source, Circuit):
             return []
         circuit, rules = separate_angles(source)
         leaves, skeleton = split_traced(circuit)
@@ -155,23 +158,33 @@ def _metric_by_shifts(family: Family, flat: Array) -> Array | None:
         return None
     entries, shifts, weights = shift_table([spectrum.state_rule() for spectrum in spectra], shapes)
     _, unravel = ravel_pytree([jnp.zeros_like(shape) for shape in shapes])
-    angles, jacobian = _derivatives(lambda p: ravel_pytree(jaxpr_as_fun(closed)(p))[0], flat)
+
+    def flat_angles(flat: Array) -> Array:
+        angles, _ = ravel_pytree(jaxpr_as_fun(closed)(flat))
+        return angles
+
+    angles, jacobian = _derivatives(flat_angles, flat)
 
     def shifted_state(entry: Any, shift: Any) -> Array:
-        moved = unravel(angles + shift * (jnp.arange(len(angles)) == entry))
+        is_shifted = jnp.arange(len(angles)) == entry
+        moved = unravel(angles + shift * is_shifted)
         return run.state(skeleton.fill(moved), dtype=dtype)
 
     # The last of the batch is the state itself.
     batch = (np.pad(column, (0, 1)) for column in (entries, shifts.astype(angles.dtype)))
     states = jax.vmap(shifted_state)(*batch)
     by_shift = _metric(states[-1], states[:-1] * weights[:, None].astype(states.dtype))
+    # The chain rule takes the metric from the gates' angles to the parameters.
     return row_products(row_products(jacobian[:, entries], by_shift), jacobian[:, entries])
 
 
 @bounded_jit()
 def _metric(state: Array, derivatives: Array) -> Array:
-    rows, unseen = _as_reals(derivatives), _as_reals(jnp.stack([state, 1j * state]))
-    norm, along = jnp.square(unseen[0]).sum(), row_products(rows, unseen)
+    rows = _real_vectors(derivatives)
+    # A change along ψ or iψ alters only the norm or the phase, so it is projected out.
+    unseen = _real_vectors(jnp.stack([state, 1j * state]))
+    norm = jnp.square(unseen[0]).sum()
+    along = row_products(rows, unseen)
     return (row_products(rows, rows) - row_products(along, along) / norm) / norm
 
 

@@ -10,14 +10,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from qjax._analysis.spectrum import gram, schmidt_entropy
+from qjax._analysis.entropy import gram, schmidt_entropy
 from qjax._api import run
 from qjax._api.arguments import Source, as_state, complex_dtype
 from qjax._arrays.indexing import reorder_wires
 from qjax._arrays.planes import MAX_WIRES
 from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit
-from qjax._circuit.values import as_numbers
+from qjax._circuit.values import as_numbers, broadcast_batches
 from qjax._circuit.wires import Wires, WiresLike, as_count, as_width, as_wires, check_in_range
 
 if TYPE_CHECKING:
@@ -42,14 +42,13 @@ def _num_wires(state: Array) -> int:
 
 
 def _over_one_batch(arrays: list[Array], owner: str) -> list[Array]:
-    batches = [array.shape[:-1] for array in arrays]
-    try:
-        batch = jnp.broadcast_shapes(*batches)
-    except ValueError:
+    batch = broadcast_batches(arrays)
+    if batch is None:
+        batches = [array.shape[:-1] for array in arrays]
         raise ValueError(
             f"The batches given to {owner} must broadcast, but have shapes {batches}. "
             "For every pair, index one of them with [:, None]."
-        ) from None
+        )
     return [jnp.broadcast_to(array, batch + array.shape[-1:]) for array in arrays]
 
 

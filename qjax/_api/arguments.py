@@ -10,12 +10,17 @@ from jax.typing import ArrayLike, DTypeLike
 from qjax._arrays.xla import HIGHEST
 from qjax._backends.choice import Simulation
 from qjax._circuit.circuit import Circuit, Node
-from qjax._circuit.values import as_numbers, is_traced
+from qjax._circuit.values import as_numbers, is_traced, last_axis_size
 from qjax._circuit.wires import MAX_CIRCUIT_WIRES, as_width
 from qjax._sharding.mesh import split_of
 from qjax._sharding.split import WHOLE
 
 Source = Circuit | ArrayLike
+
+# A density matrix may have been typed with few digits, or summed in single precision. These bounds
+# can be loose, because a batch of d normalised states has a "purity" of d, which is 2 or more.
+_DENSITY_TOLERANCE = 1e-3
+_HIGHEST_PURITY = 1 + 1e-2
 
 
 def as_state(
@@ -25,33 +30,35 @@ def as_state(
 
     `any_rows` is for a linear map, which may well be applied to the rows of a density matrix.
     """
-    if isinstance(value, Node) or (
-        isinstance(value, list | tuple) and any(isinstance(v, Node | Circuit) for v in value)
-    ):
+    if _is_gates(value):
         raise TypeError(
             f"{what} must be a Circuit or a state, but is gates. Write Circuit(n, gates)."
         )
-    state = (
-        value
-        if isinstance(value, np.ndarray) and value.dtype != object
-        else as_numbers(value, what)
-    )
-    size = np.shape(state)[-1] if np.ndim(state) else 0
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        state = value  # `as_numbers` would copy it, and a state may be large.
+    else:
+        state = as_numbers(value, what)
+    size = last_axis_size(state)
     if num_wires is not None and size != 1 << num_wires:
         raise ValueError(
             f"{what} must have shape (..., {1 << num_wires}) for {num_wires} wires, but has shape "
             f"{np.shape(state)}. amplitudes(x, {num_wires}) pads a shorter vector."
         )
-    if size < 2 or size & (size - 1):
+    if size < 2 or size.bit_count() != 1:
         raise ValueError(
             f"{what} must be a state of shape (..., 2**n), but has shape {np.shape(state)}. "
             "amplitudes(x) pads a vector to a power of two."
         )
     if not any_rows:
         _check_not_density_matrix(state, what)
-    return state, as_width(
-        size.bit_length() - 1, f"The number of wires of {what}", MAX_CIRCUIT_WIRES
-    )
+    width = as_width(size.bit_length() - 1, f"The number of wires of {what}", MAX_CIRCUIT_WIRES)
+    return state, width
+
+
+def _is_gates(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(isinstance(item, Node | Circuit) for item in value)
+    return isinstance(value, Node)
 
 
 def _check_not_density_matrix(state: Any, what: str) -> None:
@@ -63,11 +70,12 @@ def _check_not_density_matrix(state: Any, what: str) -> None:
         return
     with jax.ensure_compile_time_eval():
         traces = np.asarray(state.trace(axis1=-2, axis2=-1), complex)
-    if not traces.size or not np.allclose(traces, 1, atol=1e-3):
+    if not traces.size or not np.allclose(traces, 1, atol=_DENSITY_TOLERANCE):
         return
     matrices = np.asarray(state, complex)
     purities = np.square(np.abs(matrices)).sum(axis=(-2, -1))
-    if np.allclose(matrices, matrices.conj().mT, atol=1e-3) and (purities < 1 + 1e-2).all():
+    is_hermitian = np.allclose(matrices, matrices.conj().mT, atol=_DENSITY_TOLERANCE)
+    if is_hermitian and (purities < _HIGHEST_PURITY).all():
         raise ValueError(
             f"{what} must be a pure state or a batch of them, but this array of shape "
             f"{state.shape} is a density matrix. Pass the circuit or the state that it came from, "
@@ -90,6 +98,7 @@ def complex_dtype(values: Any, dtype: DTypeLike | None = None) -> np.dtype:
         return chosen
     if widest == np.complex64:
         return widest
+    # In x64 mode the state is double, unless every float with a dtype of its own is narrower.
     dtypes = {
         leaf.dtype
         for leaf in jax.tree.leaves(values)

@@ -11,8 +11,8 @@ from jax.typing import ArrayLike
 from qjax._circuit.values import widen
 from qjax._circuit.wires import as_count, is_sequence
 
-Shape = int | Sequence[int]
-Shapes = Shape | Mapping[str, Shape]
+WeightShape = int | Sequence[int]
+WeightShapes = WeightShape | Mapping[str, WeightShape]
 Initializer = Callable[..., Any]
 Initializers = Initializer | Mapping[str, Initializer]
 
@@ -20,7 +20,9 @@ uniform_angles: Initializer = jax.nn.initializers.uniform(2 * math.pi)
 
 
 def make_weights(
-    shapes: Shapes, init: Initializers, make: Callable[[str, Initializer, tuple[int, ...]], Any]
+    shapes: WeightShapes,
+    init: Initializers,
+    make: Callable[[str, Initializer, tuple[int, ...]], Any],
 ) -> Any:
     """`make(name, initialiser, shape)` for one shape, or a dict of that for a dict of shapes."""
     named = shapes if isinstance(shapes, Mapping) else {"weights": shapes}

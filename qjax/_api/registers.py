@@ -16,8 +16,8 @@ from qjax._api.run import state as final_state
 from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit, check_circuit
 from qjax._circuit.guards import nan_unless_bits
-from qjax._circuit.register_gates import Circulant, Table, as_blocks, check_kernel
-from qjax._circuit.values import as_bits, as_numbers, check_key
+from qjax._circuit.register_gates import Circulant, TableLike, as_blocks, check_kernel
+from qjax._circuit.values import as_bits, as_numbers, broadcast_batches, check_key, last_axis_size
 from qjax._circuit.wires import Wires, WiresLike, as_count, as_wires, check_in_range
 from qjax._kernels.circulant_xla import circulant_as_matrix, convolve_rows
 from qjax._kernels.dispatch import NO_FIT, refusal
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 def circulant_apply(
-    blocks: Table, state: ArrayLike, *, kernel: bool | None = None
+    blocks: TableLike, state: ArrayLike, *, kernel: bool | None = None
 ) -> Complex[Array, "*batch size"]:
     """`ifftn(U(k) · fftn(ψ))` over the lattice axes, with NumPy's signs and order.
 
@@ -43,7 +43,7 @@ def circulant_apply(
     """
     check_kernel(kernel, "circulant_apply")
     state = as_numbers(state, "state of circulant_apply")
-    size = np.shape(state)[-1] if np.ndim(state) else 0
+    size = last_axis_size(state)
     blocks = as_blocks(blocks, "circulant_apply", size, f"a state of shape {np.shape(state)}")
     if size > 1 and size.bit_count() == 1:
         n = size.bit_length() - 1
@@ -58,7 +58,7 @@ def _convolved(blocks: Array, state: Array, dtype: np.dtype) -> Array:
     return convolve_rows(blocks.astype(dtype), blocks.ndim - 2, state.astype(dtype))[0]
 
 
-def circulant_matrix(blocks: Table) -> Complex[Array, "size size"]:
+def circulant_matrix(blocks: TableLike) -> Complex[Array, "size size"]:
     """The dense matrix of `circulant_apply(blocks, ·)`.
 
     >>> qj.circulant_matrix(np.array([3, 1]).reshape(2, 1, 1)).real
@@ -100,6 +100,7 @@ def postselect(
 @bounded_jit(2, 3)
 def _postselected(state: Array, bits: Array, wires: Wires, dtype: np.dtype) -> tuple[Array, Array]:
     batch, kept = state.shape[:-1], state.astype(dtype)
+    # The last wire goes first, so that the others keep their numbers.
     for position, wire in sorted(enumerate(wires), key=lambda pair: -pair[1]):
         size = kept.shape[-1] // 2
         halves = kept.reshape(*batch, 1 << wire, 2, size >> wire)
@@ -179,13 +180,11 @@ def hadamard_test(
     """
     a, n = as_state(a, "a of hadamard_test")
     b, _ = as_state(b, "b of hadamard_test", n)
-    try:
-        jnp.broadcast_shapes(np.shape(a), np.shape(b))
-    except ValueError:
+    if broadcast_batches([a, b]) is None:
         raise ValueError(
             f"a and b of hadamard_test must have batches that broadcast, but have shapes "
             f"{np.shape(a)} and {np.shape(b)}. Use a[:, None] for every pair."
-        ) from None
+        )
     if (key is None) != (shots is None):
         raise ValueError(
             "key and shots of hadamard_test go together. Pass both for an estimate, or neither."
@@ -207,4 +206,6 @@ def _ancilla_mean(
     fixed = lax.stop_gradient(exact)
     chance = jnp.clip((1 + fixed) / 2, 0, 1)
     zeros = jax.random.binomial(key, float(shots), chance, dtype=exact.dtype)
-    return (2 * zeros / float(shots) - 1) + (exact - fixed)
+    estimate = 2 * zeros / float(shots) - 1
+    # The second term is zero, and gives the estimate the derivative of the exact value.
+    return estimate + (exact - fixed)

@@ -11,12 +11,12 @@ from jax.typing import ArrayLike, DTypeLike
 
 from qjax._api.arguments import Source, check_source
 from qjax._api.run import measured_wires
-from qjax._circuit.counting import count_rows
 from qjax._circuit.values import as_bits, check_key, is_traced
 from qjax._circuit.wires import WiresLike, as_count
 from qjax._readout.amplitudes import Marginals
 from qjax._sharding.mesh import split_of
 from qjax._shots.bits import draw_bits
+from qjax._shots.counts import count_bit_strings
 from qjax._shots.split_bits import draw_split
 
 if TYPE_CHECKING:
@@ -74,4 +74,4 @@ def counts(bits: ArrayLike) -> dict[str, int]:
             f"bits of counts must have shape (shots, wires), but has shape {table.shape}. "
             "For a batch, call counts on each row."
         )
-    return count_rows(table)
+    return count_bit_strings(table)

@@ -16,7 +16,7 @@ from qjax._arrays.exponential import unitary_exponential
 from qjax._arrays.planes import MAX_WIRES
 from qjax._caching import bounded_jit
 from qjax._circuit.guards import nan_unless_bits
-from qjax._circuit.values import as_bits, as_numbers, as_reals, is_traced, widen
+from qjax._circuit.values import as_bits, as_numbers, as_reals, is_traced, last_axis_size, widen
 from qjax._circuit.wires import as_width
 
 if TYPE_CHECKING:
@@ -32,16 +32,17 @@ def amplitudes(
     Array([0.6, 0. , 0.8, 0. ], dtype=float32)
     """
     values = as_numbers(x, "x of amplitudes")
-    size = np.shape(values)[-1] if np.ndim(values) else 0
+    size = last_axis_size(values)
     if size == 0:
         raise ValueError(
             f"x of amplitudes must have shape (..., size), but has {np.shape(values)}."
         )
-    n = as_width(max(1, (size - 1).bit_length()) if n is None else n, "n of amplitudes", MAX_WIRES)
+    fewest_wires = max(1, (size - 1).bit_length())
+    n = as_width(fewest_wires if n is None else n, "n of amplitudes", MAX_WIRES)
     if size > 1 << n:
         raise ValueError(
             f"x of amplitudes has {size} entries, but {n} wires hold {1 << n}. "
-            f"Use n={(size - 1).bit_length()} or more."
+            f"Use n={fewest_wires} or more."
         )
     if not is_traced(values) and not np.asarray(values).any(axis=-1).all():
         raise ValueError("x of amplitudes is all zero, and cannot be normalised. Add a constant.")
@@ -75,7 +76,8 @@ def basis_state(
     n = as_width(values.shape[-1], "The number of bits of basis_state", MAX_WIRES)
     places = np.int32(1) << np.arange(n, dtype=np.int32)[::-1]
     index = (values * np.broadcast_to(places, values.shape)).sum(axis=-1)
-    return nan_unless_bits(given, jax.nn.one_hot(index, 1 << n, dtype=complex_dtype((), dtype)))
+    state = jax.nn.one_hot(index, 1 << n, dtype=complex_dtype((), dtype))
+    return nan_unless_bits(given, state)
 
 
 def unitary_from(params: ArrayLike) -> Complex[Array, "*batch d d"]:

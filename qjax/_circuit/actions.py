@@ -27,7 +27,9 @@ def word_matrix(word: str) -> np.ndarray:
 def common_basis(letters: str) -> str:
     """The Pauli basis in which all of `letters` are diagonal: "I" for any, "?" for none."""
     bases = {"Z" if letter in "01" else letter for letter in letters} - {"I"}
-    return NO_BASIS if len(bases) > 1 else next(iter(bases), "I")
+    if len(bases) > 1:
+        return NO_BASIS
+    return bases.pop() if bases else "I"
 
 
 @dataclass(frozen=True)
@@ -67,9 +69,12 @@ class Rotation:
     def parts(self) -> np.ndarray:
         """Matrices (A, B, C) such that this is `A + B cos(frequency t) + C sin(frequency t)`."""
         unit = self._generator / self.frequency
-        parts = np.stack([np.eye(len(unit)) - unit @ unit, unit @ unit, 1j * unit])
+        # The square of `unit` projects on the states that rotate. The others stay as they are.
+        rotating = unit @ unit
+        parts = np.stack([np.eye(len(unit)) - rotating, rotating, 1j * unit])
         if self.fixed:
             weights = np.array([1, np.cos(self.frequency), np.sin(self.frequency)])
+            # The cosine of π/2 is not quite zero in floats, and would hide the matrix's zeros.
             weights[np.abs(weights) < 1e-15] = 0
             return _constant_parts(np.tensordot(weights, parts, 1))
         return parts
@@ -165,7 +170,8 @@ class ArrayAction:
 
     @property
     def bases(self) -> str:
-        own = (NO_BASIS if self.holds_matrices else "Z") * (self.width - len(self.axis))
+        letter = NO_BASIS if self.holds_matrices else "Z"
+        own = letter * (self.width - len(self.axis))
         return "Z" * len(self.controls) + own + self.axis
 
 

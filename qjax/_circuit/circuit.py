@@ -114,7 +114,7 @@ class Circuit:
     @property
     def num_gates(self) -> int:
         """Counts each gate of a layer, and each pass of a `repeat`."""
-        return _count(self.gates)
+        return count_gates(self.gates)
 
     @property
     def depth(self) -> int:
@@ -137,7 +137,8 @@ class Circuit:
 
             return _map_gates(move, self.gates)
 
-        return Circuit(1 + max(map(max, placements), default=0), map(place, placements))
+        last_wire = max((max(placement) for placement in placements), default=0)
+        return Circuit(last_wire + 1, map(place, placements))
 
     def __add__(self, other: "Circuit") -> "Circuit":
         if not isinstance(other, Circuit):
@@ -180,6 +181,7 @@ def flatten(gates: Gates) -> tuple[Node, ...]:
 
 
 def _unnested(gates: Gates) -> Iterator[Node | Circuit]:
+    # A stack of iterators stands in for recursion, which deeply nested lists would overflow.
     pending: list[Iterator[Any]] = [iter([gates])]
     while pending:
         for item in pending[-1]:
@@ -207,10 +209,15 @@ def all_gates(nodes: Iterable[Node]) -> Iterator[Gate]:
             yield node
 
 
-def _count(nodes: Iterable[Node]) -> int:
-    return sum(
-        node.times * _count(node.body) if isinstance(node, Repeat) else len(node) for node in nodes
-    )
+def count_gates(nodes: Iterable[Node]) -> int:
+    """Counts each gate of a layer, and each pass of a repeat."""
+    count = 0
+    for node in nodes:
+        if isinstance(node, Repeat):
+            count += node.times * count_gates(node.body)
+        else:
+            count += len(node)
+    return count
 
 
 def _advance(nodes: Iterable[Node], depths: np.ndarray) -> np.ndarray:
@@ -218,34 +225,44 @@ def _advance(nodes: Iterable[Node], depths: np.ndarray) -> np.ndarray:
     depths = depths.copy()
     for node in nodes:
         if isinstance(node, Gate):
-            for wires in node.form.layer[:: -1 if node.form.inverse else 1]:
-                if touched := list(node.form.controls + wires):
+            for index in node.form.time_order:
+                touched = list(node.form.controls + node.form.layer[index])
+                if touched:
                     depths[touched] = depths[touched].max(axis=0) + 1
             continue
         # A body is a matrix in (max, +) algebra, so squaring it covers any number of passes.
-        passes = _advance(node.body, np.where(np.eye(len(depths)), 0, -np.inf))
+        identity = np.where(np.eye(len(depths)), 0, -np.inf)
+        passes = _advance(node.body, identity)
         for bit in reversed(f"{node.times:b}"):
             if bit == "1":
-                depths = (passes[:, :, None] + depths).max(axis=1)
-            passes = (passes[:, :, None] + passes).max(axis=1)
+                depths = _max_plus_product(passes, depths)
+            passes = _max_plus_product(passes, passes)
     return depths
+
+
+def _max_plus_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return (left[:, :, None] + right).max(axis=1)
 
 
 def _map_gates(
     change: Callable[[Gate], Gate], nodes: Iterable[Node], reverse: bool = False
 ) -> tuple[Node, ...]:
-    changed = tuple(
-        change(node)
-        if isinstance(node, Gate)
-        else dataclasses.replace(
-            node, body=_map_gates(change, node.body, reverse), reverse=node.reverse != reverse
-        )
-        for node in nodes
-    )
-    return changed[::-1] if reverse else changed
+    """`change` of each gate. With `reverse`, the gates and the passes of repeats run backwards."""
+    changed: list[Node] = []
+    for node in nodes:
+        if isinstance(node, Gate):
+            changed.append(change(node))
+            continue
+        body = _map_gates(change, node.body, reverse)
+        runs_backwards = not node.reverse if reverse else node.reverse
+        changed.append(dataclasses.replace(node, body=body, reverse=runs_backwards))
+    if reverse:
+        changed.reverse()
+    return tuple(changed)
 
 
 def _like(original: Gates, nodes: tuple[Node, ...], min_wires: int = 0) -> Any:
+    """`nodes` in the form that `original` was given in: a circuit, one node, or a list."""
     if isinstance(original, Circuit):
         return Circuit(max(original.num_wires, min_wires), nodes)
     return nodes[0] if isinstance(original, Gate | Repeat) else list(nodes)
@@ -301,4 +318,5 @@ def ctrl(gates: Gates, control: WiresLike, control_values: Any = None) -> Gates:
             controls=controls + form.controls, control_values=values + form.control_values
         )
 
-    return _like(gates, _map_gates(add_controls, flatten(gates)), 1 + max(controls, default=0))
+    controlled = _map_gates(add_controls, flatten(gates))
+    return _like(gates, controlled, min_wires=1 + max(controls, default=0))

@@ -36,10 +36,10 @@ def dense_matrix(all_terms: Sequence[Terms], wires: Wires, xp: Any) -> Any:
     shift = {wire: len(wires) - 1 - position for position, wire in enumerate(wires)}
     plain = join_terms([terms for terms in all_terms if not terms.arrays])
 
+    with_arrays = [terms for terms in all_terms if terms.arrays]
+    # A generator, so that NumPy holds the lines of only one product at a time.
     all_lines = (
-        _term_lines(terms, shift, rows, xp)
-        for terms in [plain, *(terms for terms in all_terms if terms.arrays)]
-        if terms.form.words
+        _term_lines(terms, shift, rows, xp) for terms in [plain, *with_arrays] if terms.form.words
     )
 
     shape = (rows.size, rows.size)
@@ -48,7 +48,8 @@ def dense_matrix(all_terms: Sequence[Terms], wires: Wires, xp: Any) -> Any:
         for lines in all_lines:
             matrix[rows, rows ^ lines.flips[:, None]] += lines.entries
         return matrix
-    if not (listed := list(all_lines)):
+    listed = list(all_lines)
+    if not listed:
         return jnp.zeros(shape, complex)
     flips = np.concatenate([lines.flips for lines in listed])
     entries = concatenate([lines.entries for lines in listed])
@@ -75,6 +76,7 @@ def _word_lines(terms: Terms, shift: Mapping[int, int], rows: Any, xp: Any) -> L
     masks = np.array([word_masks(word.letters, shift) for word in words], np.int32)
     flip, signs, tested, value, ys = masks.T
     imaginary = np.array([word.imaginary for word in words])
+    # Each Y brings a factor of -i, and an imaginary word one of i. These are the powers of -i.
     phases = np.array([1, -1j, -1, 1j])[(ys - imaginary) % 4]
     weights = xp.broadcast_to(xp.asarray(terms.coefficients), phases.shape) * phases
     flips, line_of = np.unique(flip, return_inverse=True)
@@ -95,6 +97,7 @@ def _word_lines(terms: Terms, shift: Mapping[int, int], rows: Any, xp: Any) -> L
 
 def _array_lines(array: Any, shifts: list[int], rows: Any) -> Lines:
     """A diagonal or a matrix, whose wires are at the bits `shifts` of a row's index."""
+    # A diagonal is one line. The loop moves each bit between the array's index and the matrix's.
     own_flips = np.arange(len(array) if array.ndim == 2 else 1, dtype=np.int32)
     own_rows, flips = 0 * rows, 0 * own_flips
     for bit, shift in enumerate(reversed(shifts)):

@@ -64,8 +64,9 @@ class GateType:
             angle = as_reals(angle, what)
             shape = np.shape(angle)
         if shape not in ((), (count,)):
+            gates = "gate" if count == 1 else "gates"
             raise ValueError(
-                f"The angle of {count} {self.name} gate{'s' * (count != 1)} must be a scalar or "
+                f"The angle of {count} {self.name} {gates} must be a scalar or "
                 f"have shape ({count},), but has shape {shape}. Use jax.vmap for a batch."
             )
         return angle
@@ -91,6 +92,12 @@ class Form(NamedTuple):
     controls: Wires = ()
     control_values: str = ""
     per_gate: bool = True  # whether a parameter's axis runs over the layer's gates
+
+    @property
+    def time_order(self) -> range:
+        """The indices of the layer's gates, in the order that they run."""
+        indices = range(len(self.layer))
+        return indices[::-1] if self.inverse else indices
 
     def factors(self, width: int) -> tuple[Factor, ...]:
         """The factors of one gate, in time order, on its controls and then its `width` wires."""
@@ -144,16 +151,16 @@ class Gate(Measurable):
         if isinstance(index, slice):
             return [self[each] for each in range(len(self))[index]]
         form = self.form
-        index = range(len(self))[:: -1 if form.inverse else 1][index]
+        index = form.time_order[index]
         single = form._replace(layer=(form.layer[index],), is_layer=False)
         if not form.per_gate:
             return Gate(self.parameters, single)
-        parameters = tuple(
-            value[index] if shape or type(value) is tuple else value
-            for value, shape in zip(self.parameters, form.shapes)
-        )
+        parameters = []
+        for value, shape in zip(self.parameters, form.shapes):
+            is_shared = shape == () and type(value) is not tuple
+            parameters.append(value if is_shared else value[index])
         shapes = tuple(shape[1:] for shape in form.shapes)
-        return Gate(parameters, single._replace(shapes=shapes, per_gate=not any(shapes)))
+        return Gate(tuple(parameters), single._replace(shapes=shapes, per_gate=not any(shapes)))
 
     def __iter__(self) -> Iterator["Gate"]:
         return (self[index] for index in range(len(self)))
@@ -176,11 +183,15 @@ class Gate(Measurable):
         form = self.form
         wires = [w[0] if form.type.num_wires == 1 else w for w in form.layer]
         arguments = [_describe(value) for value in self.parameters]
-        arguments += [repr(form.option)] if form.type is GATE_TABLE["PauliRot"] else []
-        arguments += [f"wires={wires if form.is_layer else wires[0]}"]
+        if form.type is GATE_TABLE["PauliRot"]:
+            arguments.append(repr(form.option))
+        arguments.append(f"wires={wires if form.is_layer else wires[0]}")
         text = f"{self.name}({', '.join(arguments)})"
-        text = f"adjoint({text})" if form.inverse else text
-        return f"ctrl({text}, {form.controls}, {form.control_values!r})" if form.controls else text
+        if form.inverse:
+            text = f"adjoint({text})"
+        if form.controls:
+            text = f"ctrl({text}, {form.controls}, {form.control_values!r})"
+        return text
 
 
 def _describe(value: Any) -> str:

@@ -48,13 +48,16 @@ class _ThreeAngles(GateType):
 
 def _made_of(*factors: Action | tuple[Action, int]) -> Callable[..., tuple[Factor, ...]]:
     """Factors in time order. A bare rotation takes the gate's only angle."""
-    made = tuple(
-        Factor(*factor)
-        if isinstance(factor, tuple)
-        else Factor(factor, 0 if isinstance(factor, Rotation) and not factor.fixed else None)
-        for factor in factors
-    )
+    made = tuple(map(_as_factor, factors))
     return lambda width, option: made
+
+
+def _as_factor(factor: Action | tuple[Action, int]) -> Factor:
+    if isinstance(factor, tuple):
+        return Factor(*factor)
+    if isinstance(factor, Rotation) and not factor.fixed:
+        return Factor(factor, parameter=0)
+    return Factor(factor)
 
 
 def _pauli_rotation(word: str) -> Rotation:
@@ -68,9 +71,14 @@ def _phase(angle: float) -> Rotation:
 def _double_excitation() -> Rotation:
     generator = np.zeros((16, 16), complex)
     generator[0b0011, 0b1100], generator[0b1100, 0b0011] = 0.5j, -0.5j
-    words = map("".join, itertools.product("XY", repeat=4))
-    terms = ((float(np.vdot(word_matrix(word), generator).real) / 16, word) for word in words)
-    return Rotation(tuple(term for term in terms if term[0]))
+    # The generator flips all four wires, so only words of X and Y have a part in it.
+    terms = []
+    for letters in itertools.product("XY", repeat=4):
+        word = "".join(letters)
+        coefficient = float(np.vdot(word_matrix(word), generator).real) / 16
+        if coefficient != 0:
+            terms.append((coefficient, word))
+    return Rotation(tuple(terms))
 
 
 _ROOT_HALF = np.sqrt(0.5)
@@ -217,7 +225,9 @@ def _array_gate(gate_type: GateType, array: Any, ndim: int, wires: LayerLike, wh
         raise ValueError(f"The gates of a layer of {gate_type.name} must be of one width: {layer}.")
     per_gate = is_layer and np.shape(array)[:-ndim] == (len(layer),)
     for width in widths:
-        shape = (len(layer),) * per_gate + (2**width,) * ndim
+        shape = (2**width,) * ndim
+        if per_gate:
+            shape = (len(layer), *shape)
         check_shape(array, shape, f"{what} of {gate_type.name} on {width} wires")
     return Gate((array,), Form(gate_type, layer, is_layer, (np.shape(array),), per_gate=per_gate))
 
@@ -244,6 +254,6 @@ def Operator(matrix: ArrayLike | list[Any], wires: LayerLike, unitary: bool | No
     """
     matrix = frozen(as_numbers(matrix, "The matrix of Operator"))
     gate = _array_gate(_OPERATOR, matrix, 2, wires, "The matrix")
-    return gate.with_form(
-        option=unitarity(matrix, unitary, "The matrix of Operator") if len(gate) else "unknown"
-    )
+    if len(gate) == 0:
+        return gate.with_form(option="unknown")  # An empty layer may have no matrix to check.
+    return gate.with_form(option=unitarity(matrix, unitary, "The matrix of Operator"))

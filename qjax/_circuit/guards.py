@@ -40,6 +40,7 @@ def nan_unless_unitary(matrices: Array) -> Array:
     """
     fixed = lax.stop_gradient(matrices)
     fixed = fixed.astype(jnp.promote_types(fixed.dtype, np.complex64))
+    # The squares of integers, in radians, follow no pattern that a matrix is likely to share.
     phases = np.exp(1j * np.arange(fixed.shape[-1]) ** 2.0).astype(fixed.dtype)
     probe = np.expand_dims(phases, tuple(range(fixed.ndim - 1)))
     image = (fixed * probe).sum(axis=-1, keepdims=True)

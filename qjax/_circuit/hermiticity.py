@@ -37,7 +37,9 @@ def hermitian_terms(all_terms: Sequence[Terms]) -> tuple[Terms, ...]:
         form = terms.form
         if form.words and all(word.imaginary for word in form.words):
             continue  # These have just been found to cancel.
-        if form.from_product == (True,) and not form.shape:
+        # Products on the same wires are added up first, as only their sum need be Hermitian.
+        is_one_product = form.from_product == (True,) and form.shape == ()
+        if is_one_product:
             products.setdefault(form, []).append(terms)
         else:
             kept.append(terms)
@@ -73,6 +75,7 @@ def without_rounding(matrix: Any, scale: Any) -> Any:
     if is_traced(skew):
         skew = lax.stop_gradient(skew)  # The derivative stays that of the true product.
     is_rounding = abs(skew).max() <= hermitian_tolerance(matrix.dtype) * scale
+    # This is a product and not an `if`, because `is_rounding` may be traced.
     return matrix - is_rounding * skew
 
 
@@ -104,7 +107,8 @@ def _checked_matrix(matrix: Any, wires: Wires, is_product: bool) -> Any:
 def _hermitian_part_or_nan(matrix: Array) -> Array:
     # The gradient of the Hermitian part is Hermitian, so training keeps the matrix valid.
     adjoint = matrix.conj().T
-    error, size = jnp.abs(lax.stop_gradient(matrix - adjoint)), jnp.abs(lax.stop_gradient(matrix))
+    error = jnp.abs(lax.stop_gradient(matrix - adjoint))
+    size = jnp.abs(lax.stop_gradient(matrix))
     return nan_unless(error.max() <= SLACK * size.max(), (matrix + adjoint) / 2)
 
 

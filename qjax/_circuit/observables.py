@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -42,6 +42,9 @@ from qjax._circuit.words import Word, make_word, multiply_words
 
 if TYPE_CHECKING:
     from jaxtyping import Complex
+
+
+_MOST_PRINTED_TERMS = 8
 
 
 def check_word(word: Any, wires: Wires, owner: str) -> None:
@@ -112,12 +115,11 @@ class Measurable:
         if any(a.form.overlaps(b.form) for a, b in pairs):
             return _dense_product(left, right)
         # In the square of an observable the anti-Hermitian words cancel in pairs.
-        is_square = left is right and not any(w.imaginary for t in left.terms for w in t.form.words)
+        is_square = left is right and not _has_imaginary_words(left.terms)
         terms = [_product(a, b, real_only=is_square) for a, b in pairs]
-        if any(word.imaginary for t in terms for word in t.form.words) and not uncancelled_words(
-            terms
-        ):
-            terms = [_product(a, b, real_only=True) for a, b in pairs]  # later they may be traced
+        if _has_imaginary_words(terms) and not uncancelled_words(terms):
+            # Words that cancel are dropped now. Once they are traced, nothing could tell.
+            terms = [_product(a, b, real_only=True) for a, b in pairs]
         return Observable(tuple(terms))
 
 
@@ -141,9 +143,11 @@ class Observable(Measurable):
 
     @staticmethod
     def from_terms(terms: Iterable[tuple[Any, str, Wires]]) -> "Observable":
-        return Observable(
-            tuple(Terms(c, (), TermsForm((make_word(word, on),), ())) for c, word, on in terms)
-        )
+        all_terms = []
+        for coefficient, letters, wires in terms:
+            form = TermsForm(words=(make_word(letters, wires),), shape=())
+            all_terms.append(Terms(coefficient, (), form))
+        return Observable(tuple(all_terms))
 
     def tree_flatten(self) -> tuple[tuple[Terms, ...], None]:
         return self.terms, None
@@ -163,14 +167,28 @@ class Observable(Measurable):
         return tuple(sorted(set().union(*(terms.form.wires for terms in self.terms))))
 
     def __repr__(self) -> str:
-        texts = []
-        for terms in itertools.islice((t for t in self.terms if t.form.words), 9):
-            arrays = [f"array{wires}" for wires in terms.form.array_wires]
-            for index, word in enumerate(terms.form.words[:9]):
-                value = terms.coefficients
-                number = "c" if is_traced(value) else f"{np.ravel(value)[index % np.size(value)]:g}"
-                texts.append(" ".join(filter(None, [number, str(word), *arrays])))
-        return " + ".join(texts[:8] + ["…"] * (len(texts) > 8)) or "0"
+        texts = list(itertools.islice(_printed_terms(self.terms), _MOST_PRINTED_TERMS + 1))
+        if not texts:
+            return "0"
+        if len(texts) > _MOST_PRINTED_TERMS:
+            texts[-1] = "…"
+        return " + ".join(texts)
+
+
+def _printed_terms(all_terms: Iterable[Terms]) -> Iterator[str]:
+    for terms in all_terms:
+        arrays = [f"array{wires}" for wires in terms.form.array_wires]
+        for index, word in enumerate(terms.form.words):
+            if is_traced(terms.coefficients):
+                number = "c"
+            else:
+                values = np.ravel(terms.coefficients)
+                number = f"{values[index % len(values)]:g}"  # A scalar serves all the words.
+            yield " ".join(filter(None, [number, str(word), *arrays]))
+
+
+def _has_imaginary_words(all_terms: Iterable[Terms]) -> bool:
+    return any(word.imaginary for terms in all_terms for word in terms.form.words)
 
 
 @jax.tree_util.register_pytree_node_class
@@ -188,7 +206,8 @@ class PauliSum(Observable):
                 raise ValueError(
                     f"A term of PauliSum must be (coefficient, word, wires), but got {term!r}."
                 )
-            checked.append((_as_scalar(term[0]), term[1], _word_wires(term[1], term[2])))
+            coefficient, word, wires = term
+            checked.append((_as_scalar(coefficient), word, _word_wires(word, wires)))
         super().__init__(Observable.from_terms(checked).terms)
 
     @classmethod
@@ -248,28 +267,30 @@ def _times(a: Any, b: Any) -> Any:
 
 
 def _product(a: Terms, b: Terms, real_only: bool) -> Terms:
-    products = [
-        (i, j, word, weight)
-        for (i, left), (j, right) in itertools.product(
-            enumerate(a.form.words), enumerate(b.form.words)
-        )
-        for weight, word in multiply_words(left, right)
-        if not (real_only and word.imaginary)
-    ]
-    left, right, words, weights = zip(*products) if products else ((),) * 4
+    """The product of two sums whose arrays share no wire with anything of the other."""
+    from_a, from_b, words, weights = [], [], [], []
+    for (i, left), (j, right) in itertools.product(
+        enumerate(a.form.words), enumerate(b.form.words)
+    ):
+        for weight, word in multiply_words(left, right):
+            if real_only and word.imaginary:
+                continue
+            from_a.append(i)
+            from_b.append(j)
+            words.append(word)
+            weights.append(weight)
 
     def pick(terms: Terms, indices: Sequence[int]) -> Any:
+        if terms.form.shape == ():
+            return terms.coefficients
         with jax.ensure_compile_time_eval():
-            return (
-                terms.coefficients[np.array(indices, int)]
-                if terms.form.shape
-                else terms.coefficients
-            )
+            return terms.coefficients[np.array(indices, int)]
 
-    weights = weights[0] if len(weights) == 1 else np.array(weights, float)
-    coefficients = _times(_times(weights, pick(a, left)), pick(b, right))
+    # One word keeps a scalar coefficient, for which `_times` may need no JAX operation.
+    scale = weights[0] if len(weights) == 1 else np.array(weights, float)
+    coefficients = _times(_times(scale, pick(a, from_a)), pick(b, from_b))
     form = TermsForm(
-        words,
+        tuple(words),
         np.shape(coefficients),
         a.form.array_wires + b.form.array_wires,
         a.form.array_ranks + b.form.array_ranks,
@@ -279,7 +300,13 @@ def _product(a: Terms, b: Terms, real_only: bool) -> Terms:
 
 
 def _array_observable(array: Any, wires: Wires, from_product: bool = False) -> Observable:
-    form = TermsForm((Word(()),), (), (wires,), (np.ndim(array),), (from_product,))
+    form = TermsForm(
+        words=(Word(()),),
+        shape=(),
+        array_wires=(wires,),
+        array_ranks=(np.ndim(array),),
+        from_product=(from_product,),
+    )
     return Observable((Terms(1.0, (array,), form),))
 
 

@@ -12,7 +12,7 @@ from qjax._circuit.unitarity import unitarity
 from qjax._circuit.values import as_numbers, as_reals, check_shape, frozen
 from qjax._circuit.wires import WiresLike, as_count, as_wires
 
-Table = ArrayLike | list[Any] | tuple[Any, ...]
+TableLike = ArrayLike | list[Any] | tuple[Any, ...]
 MAX_DIMENSIONS = 3
 
 
@@ -47,7 +47,7 @@ def check_kernel(kernel: Any, owner: str) -> None:
 
 
 def _multiplexer(
-    gate_type: GateType, tables: dict[str, Table], select: WiresLike, target: Any, kernel: Any
+    gate_type: GateType, tables: dict[str, TableLike], select: WiresLike, target: Any, kernel: Any
 ) -> Gate:
     name = gate_type.name
     check_kernel(kernel, name)
@@ -69,14 +69,14 @@ def _multiplexer(
 
 
 def MuxRX(
-    angles: Table, select: WiresLike, target: SupportsIndex, *, kernel: bool | None = None
+    angles: TableLike, select: WiresLike, target: SupportsIndex, *, kernel: bool | None = None
 ) -> Gate:
     """`RX(angles[address])` on `target`; see `MuxRY`."""
     return _multiplexer(_MUX_RX, {"angles": angles}, select, target, kernel)
 
 
 def MuxRY(
-    angles: Table, select: WiresLike, target: SupportsIndex, *, kernel: bool | None = None
+    angles: TableLike, select: WiresLike, target: SupportsIndex, *, kernel: bool | None = None
 ) -> Gate:
     """`RY(angles[address])` on `target`, in one pass over the state.
 
@@ -94,24 +94,30 @@ def MuxRY(
 
 
 def MuxRZ(
-    angles: Table, select: WiresLike, target: SupportsIndex, *, kernel: bool | None = None
+    angles: TableLike, select: WiresLike, target: SupportsIndex, *, kernel: bool | None = None
 ) -> Gate:
     """`RZ(angles[address])` on `target`; see `MuxRY`."""
     return _multiplexer(_MUX_RZ, {"angles": angles}, select, target, kernel)
 
 
 def MuxRYRZ(
-    ry: Table, rz: Table, select: WiresLike, target: SupportsIndex, *, kernel: bool | None = None
+    ry: TableLike,
+    rz: TableLike,
+    select: WiresLike,
+    target: SupportsIndex,
+    *,
+    kernel: bool | None = None,
 ) -> Gate:
     """`RY(ry[address])`, then `RZ(rz[address])`, on `target` in one pass; see `MuxRY`."""
     return _multiplexer(_MUX_RYRZ, {"ry": ry, "rz": rz}, select, target, kernel)
 
 
-def as_blocks(blocks: Table, owner: str, size: int | None = None, of: str = "") -> Any:
+def as_blocks(blocks: TableLike, owner: str, size: int | None = None, of: str = "") -> Any:
     """The blocks of a circulant, which must act on `size` amplitudes: those `of` something."""
     array = as_numbers(blocks, f"blocks of {owner}")
     shape = np.shape(array)
-    if not 1 <= len(shape) - 2 <= MAX_DIMENSIONS or shape[-1] != shape[-2] or 0 in shape:
+    dimensions = len(shape) - 2
+    if not 1 <= dimensions <= MAX_DIMENSIONS or shape[-1] != shape[-2] or 0 in shape:
         raise ValueError(
             f"blocks of {owner} must have shape (*lattice, A, A), for a lattice of 1 to "
             f"{MAX_DIMENSIONS} dimensions and A channels, but has shape {shape}. "
@@ -127,7 +133,7 @@ def as_blocks(blocks: Table, owner: str, size: int | None = None, of: str = "") 
 
 
 def Circulant(
-    blocks: Table, wires: WiresLike, unitary: bool | None = None, *, kernel: bool | None = None
+    blocks: TableLike, wires: WiresLike, unitary: bool | None = None, *, kernel: bool | None = None
 ) -> Gate:
     """`circulant_apply` as a gate. The first wires are the channel, and the rest the site.
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
-T = TypeVar("T")
+Item = TypeVar("Item")
 
 
-class Rope(Generic[T]):
+class Rope(Generic[Item]):
     """The items of several tuples and ropes, which are copied into one tuple when first read.
 
     Adding tuples copies both, so a sum of n circuits or observables would take n² steps.
@@ -14,15 +14,15 @@ class Rope(Generic[T]):
 
     __slots__ = ("_parts",)
 
-    def __init__(self, parts: Iterable["tuple[T, ...] | Rope[T]"]) -> None:
+    def __init__(self, parts: Iterable["tuple[Item, ...] | Rope[Item]"]) -> None:
         self._parts = tuple(parts)
 
-    def items(self) -> tuple[T, ...]:
+    def items(self) -> tuple[Item, ...]:
         parts = self._parts
         if len(parts) == 1 and isinstance(parts[0], tuple):
             return parts[0]
         # A long sum nests too deeply for recursion.
-        found: list[T] = []
+        found: list[Item] = []
         pending = list(reversed(parts))
         while pending:
             part = pending.pop()

@@ -14,7 +14,10 @@ from qjax._circuit.wires import Wires
 from qjax._circuit.words import Word
 
 MAX_DENSE_WIRES = 14
+# A shorter run is left as it is written, since joining it would save few JAX operations.
 _LONG_RUN = 8
+# Coefficients cancel if their sum is this small beside their sizes, as single precision leaves it.
+_CANCELLED = 1e-6
 
 
 class TermsForm(NamedTuple):
@@ -33,8 +36,10 @@ class TermsForm(NamedTuple):
 
     def overlaps(self, other: "TermsForm") -> bool:
         """Whether an array of either shares a wire with anything of the other."""
-        pairs = ((self, other), (other, self))
-        return any(not b.wires.isdisjoint(wires) for a, b in pairs for wires in a.array_wires)
+        return self._has_array_on(other) or other._has_array_on(self)
+
+    def _has_array_on(self, other: "TermsForm") -> bool:
+        return any(not other.wires.isdisjoint(wires) for wires in self.array_wires)
 
 
 @jax.tree_util.register_dataclass
@@ -54,14 +59,18 @@ def uncancelled_words(all_terms: Iterable[Terms]) -> list[Word]:
         words = terms.form.words
         if not any(word.imaginary for word in words):
             continue
+        # A traced coefficient counts as NaN, which cancels with nothing.
         known = np.nan if is_traced(terms.coefficients) else np.asarray(terms.coefficients, float)
         for word, value in zip(words, np.full(len(words), known)):
             if word.imaginary:
-                letters = tuple(pair for pair in word.letters if pair[1] != "I")
-                totals.setdefault((letters, *map(id, terms.arrays)), (word, []))[1].append(value)
-    return [
-        w for w, values in totals.values() if not abs(sum(values)) <= 1e-6 * sum(map(abs, values))
-    ]
+                key = (word.without_identities(), *map(id, terms.arrays))
+                _, values = totals.setdefault(key, (word, []))
+                values.append(value)
+    return [word for word, values in totals.values() if not _cancel(values)]
+
+
+def _cancel(values: list[Any]) -> bool:
+    return abs(sum(values)) <= _CANCELLED * sum(map(abs, values))
 
 
 def check_leaves(all_terms: Iterable[Terms]) -> None:
@@ -90,7 +99,8 @@ def join_terms(all_terms: Sequence[Terms]) -> Terms:
             vectors = [np.full(shape, np.asarray(values, float)) for values, shape in sized]
             pieces.append(np.concatenate(vectors))
     words = tuple(word for terms in all_terms for word in terms.form.words)
-    return Terms(concatenate(pieces or [np.zeros(0)]), (), TermsForm(words, (len(words),)))
+    coefficients = concatenate(pieces) if pieces else np.zeros(0)
+    return Terms(coefficients, (), TermsForm(words, (len(words),)))
 
 
 def join_long_runs(all_terms: Iterable[Terms], traced_too: bool) -> list[Terms]:

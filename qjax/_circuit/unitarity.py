@@ -28,7 +28,9 @@ def unitarity(matrices: Any, declared: bool | None, what: str) -> Unitarity:
         )
     if declared:
         return "declared"
-    return "assumed" if declared is None and is_unitary(matrices) else "unknown"
+    if declared is None and is_unitary(matrices):
+        return "assumed"
+    return "unknown"
 
 
 def settle_unitarity(gate: Gate) -> tuple[Form, bool]:

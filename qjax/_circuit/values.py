@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,6 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from qjax._circuit.wires import is_sequence
+
+# A computed number has been rounded several times, so it may be this many eps from the true one.
+ROUNDINGS = 30
 
 
 def is_traced(value: Any) -> bool:
@@ -104,10 +107,31 @@ def check_key(key: Any) -> None:
 
 
 def check_shape(value: Any, shape: tuple[int, ...], what: str) -> None:
-    found = np.shape(value)
-    if found != shape:
-        hint = " Use jax.vmap for a batch." if len(found) > len(shape) else ""
-        raise ValueError(f"{what} must have shape {shape}, but has shape {found}.{hint}")
+    if np.shape(value) != shape:
+        raise wrong_shape(value, shape, what)
+
+
+def wrong_shape(value: Any, shape: tuple[int | str, ...], what: str) -> ValueError:
+    """The error for a `value` that is not of `shape`, in which a name stands for any size."""
+    found, wanted = np.shape(value), str(shape).replace("'", "")
+    message = f"{what} must have shape {wanted}, but has shape {found}."
+    if len(found) > len(shape):
+        message += " Use jax.vmap for a batch."
+    return ValueError(message)
+
+
+def last_axis_size(value: Any) -> int:
+    """The length of the vectors in a batch of them, and 0 for a scalar."""
+    shape = np.shape(value)
+    return shape[-1] if shape else 0
+
+
+def broadcast_batches(arrays: Sequence[Any]) -> tuple[int, ...] | None:
+    """The shape that the batch axes of vectors broadcast to, or None if there is none."""
+    try:
+        return jnp.broadcast_shapes(*(np.shape(array)[:-1] for array in arrays))
+    except ValueError:
+        return None
 
 
 def check_unbatched(value: Any, shape: tuple[int, ...], owner: str) -> None:
@@ -150,12 +174,16 @@ def frozen(array: Any) -> Any:
 
 def _tolerance(dtype: Any) -> float:
     """How far rounding alone takes a computed matrix from an exact identity."""
-    eps = float(jnp.finfo(dtype if jnp.issubdtype(dtype, jnp.inexact) else np.float64).eps)
-    return 30 * min(eps, float(np.finfo(np.float32).eps))
+    if not jnp.issubdtype(dtype, jnp.inexact):
+        dtype = np.float64
+    # Half precision gets no more room than single, or almost any matrix would pass.
+    eps = min(float(jnp.finfo(dtype).eps), float(np.finfo(np.float32).eps))
+    return ROUNDINGS * eps
 
 
 def hermitian_tolerance(dtype: Any) -> float:
     """How far a matrix may be from its conjugate transpose, relative to its largest entry."""
+    # A matrix of doubles may well have been computed in single precision.
     return max(1e-6, _tolerance(dtype))
 
 

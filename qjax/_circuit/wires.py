@@ -58,10 +58,9 @@ def as_width(value: Any, what: str, limit: int) -> int:
 
 def _on_host(wires: Any) -> Any:
     """A concrete array as lists: reading a JAX array entry by entry runs an operation for each."""
-    is_concrete = isinstance(wires, np.ndarray | jax.Array) and not isinstance(
-        wires, jax.core.Tracer
-    )
-    return wires.tolist() if is_concrete else wires
+    if isinstance(wires, jax.core.Tracer) or not isinstance(wires, np.ndarray | jax.Array):
+        return wires
+    return wires.tolist()
 
 
 def as_wires(value: Any, owner: str) -> Wires:
@@ -78,16 +77,19 @@ def as_layer(value: Any, width: int | None, owner: str) -> tuple[tuple[Wires, ..
 
     `width` is the number of wires of one gate, or None if it takes any number.
     """
-    items = list(_on_host(value)) if is_sequence(value) else None
-    is_layer = items is not None and (width == 1 or not items or is_sequence(items[0]))
-    if items is not None and is_layer:
-        layer = tuple(as_wires(item, owner) for item in items)
+    if is_sequence(value):
+        items = list(_on_host(value))
+        # A flat list is the wires of one gate, unless the gate takes only one.
+        is_layer = width == 1 or not items or is_sequence(items[0])
+        wires_of_each = items if is_layer else [items]
     else:
-        layer = (as_wires(value if items is None else items, owner),)
+        is_layer, wires_of_each = False, [value]
+    layer = tuple(as_wires(each, owner) for each in wires_of_each)
     for wires in layer:
         if not wires or width not in (None, len(wires)):
+            wanted = width if width else "one or more"
             raise ValueError(
-                f"{owner} acts on {width or 'one or more'} wires, but got wires {wires}. "
+                f"{owner} acts on {wanted} wires, but got wires {wires}. "
                 "For a layer, pass a list with one tuple of wires a gate."
             )
     return layer, is_layer
@@ -130,6 +132,7 @@ def ring(n: WiresLike, step: int = 1) -> Pairs:
             f"step={step} pairs each wire of a ring of {size} with itself. "
             f"Use a step that is not a multiple of {size}."
         )
+    # With a step of half the ring, the second half of the pairs are the first half reversed.
     count = size // 2 if 2 * step % size == 0 else size
     return [(wires[q], wires[(q + step) % size]) for q in range(count)]
 

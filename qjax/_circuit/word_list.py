@@ -16,8 +16,7 @@ def list_words(all_terms: Sequence[Terms]) -> tuple[Any, list[Word]]:
     """
     joined = join_terms(all_terms)
     real = [index for index, word in enumerate(joined.form.words) if not word.imaginary]
-    letters = (joined.form.words[index].letters for index in real)
-    words = [Word(tuple(pair for pair in each if pair[1] != "I")) for each in letters]
+    words = [joined.form.words[index].without_identities() for index in real]
     if len(real) == len(joined.form.words):
         return joined.coefficients, words
     return joined.coefficients[np.array(real, int)], words

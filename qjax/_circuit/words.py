@@ -17,9 +17,15 @@ class Word(NamedTuple):
     letters: tuple[tuple[int, str], ...]
     imaginary: bool = False
 
+    def without_identities(self) -> "Word":
+        letters = tuple((wire, letter) for wire, letter in self.letters if letter != "I")
+        return Word(letters, self.imaginary)
+
     def __str__(self) -> str:
-        names = [f"P{l}({wire})" if l in "01" else f"{l}{wire}" for wire, l in self.letters]
-        return " ".join(["i"] * self.imaginary + names)
+        names = ["i"] if self.imaginary else []
+        for wire, letter in self.letters:
+            names.append(f"P{letter}({wire})" if letter in "01" else f"{letter}{wire}")
+        return " ".join(names)
 
 
 def make_word(letters: str, wires: Wires) -> Word:
@@ -33,10 +39,10 @@ def _expand(product: np.ndarray) -> list[tuple[complex, str]]:
         name: complex(np.vdot(letter, product) / np.vdot(letter, letter))
         for name, letter in LETTERS.items()
     }
-    single = [
-        (w, name) for name, w in weights.items() if w and (w * LETTERS[name] == product).all()
-    ]
-    return single or [(weights[name], name) for name in "IXYZ" if weights[name]]
+    for name, weight in weights.items():
+        if weight != 0 and np.array_equal(weight * LETTERS[name], product):
+            return [(weight, name)]
+    return [(weights[name], name) for name in "IXYZ" if weights[name] != 0]
 
 
 _PRODUCTS = {(a, b): _expand(LETTERS[a] @ LETTERS[b]) for a in LETTERS for b in LETTERS}
@@ -46,11 +52,20 @@ def multiply_words(left: Word, right: Word) -> list[tuple[float, Word]]:
     """The product as a real sum of words."""
     a, b = dict(left.letters), dict(right.letters)
     wires = sorted(a | b)
+    sums_by_wire = [_PRODUCTS[a.get(wire, "I"), b.get(wire, "I")] for wire in wires]
+    phase = 1 + 0j
+    for factor in left, right:
+        if factor.imaginary:
+            phase *= 1j
     products = []
-    for choice in itertools.product(*(_PRODUCTS[a.get(w, "I"), b.get(w, "I")] for w in wires)):
-        weight = math.prod((w for w, _ in choice), start=1j ** (left.imaginary + right.imaginary))
+    for choice in itertools.product(*sums_by_wire):
+        weight = math.prod((weight for weight, _ in choice), start=phase)
         letters = tuple(zip(wires, (letter for _, letter in choice)))
-        products.append((weight.real + weight.imag, Word(letters, weight.imag != 0)))
+        # Each letter's weight is real or imaginary, and so their product is one or the other.
+        if weight.imag == 0:
+            products.append((weight.real, Word(letters)))
+        else:
+            products.append((weight.imag, Word(letters, imaginary=True)))
     return products
 
 
@@ -79,5 +94,10 @@ def word_masks(letters: Iterable[tuple[int, str]], shift: Mapping[int, int]) -> 
     for wire, letter in letters:
         if letter != "I":
             bits[letter] |= 1 << shift[wire]
-    y = bits["Y"]
-    return Masks(bits["X"] | y, bits["Z"] | y, bits["0"] | bits["1"], bits["1"], y.bit_count())
+    return Masks(
+        flip=bits["X"] | bits["Y"],
+        signs=bits["Z"] | bits["Y"],
+        tested=bits["0"] | bits["1"],
+        value=bits["1"],
+        ys=bits["Y"].bit_count(),
+    )

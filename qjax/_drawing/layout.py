@@ -1,8 +1,9 @@
 """A circuit as rows of columns, measured in characters."""
 
+import enum
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from qjax._circuit.circuit import Circuit, Node, Repeat, check_circuit
 from qjax._circuit.wires import as_count
@@ -11,11 +12,18 @@ from qjax._drawing.symbols import Symbol, symbols
 MIN_WIDTH = 20
 
 
+class ColumnKind(enum.Enum):
+    GATES = enum.auto()
+    OPEN = enum.auto()  # the start of a repeat
+    CLOSE = enum.auto()  # its end
+    GAP = enum.auto()
+
+
 @dataclass(eq=False)
 class Column:
     """Gates that do not overlap, an end of a `repeat`, or a gap that stands for hidden gates."""
 
-    kind: Literal["gates", "open", "close", "gap"] = "gates"
+    kind: ColumnKind = ColumnKind.GATES
     symbols: list[Symbol] = field(default_factory=list)
     caption: str = ""  # written above the wires
     partner: "Column | None" = None  # the other end of a repeat
@@ -32,7 +40,10 @@ class Column:
     @property
     def width(self) -> int:
         """With the piece of wire that follows it."""
-        return max(self.label_width + self.has_links, len(self.caption)) + 1
+        gates_width = self.label_width
+        if self.has_links:
+            gates_width += 1  # The line that links a gate's wires stands before its labels.
+        return max(gates_width, len(self.caption)) + 1
 
 
 def margin(circuit: Circuit) -> int:
@@ -61,13 +72,12 @@ def lay_out(circuit: Any, width: int, max_columns: int | None) -> list[list[Colu
 def _columns(nodes: Iterable[Node], num_wires: int, passes: int = 1) -> list[Column]:
     """Puts each gate as far left as the gates before it allow. A repeat's body is drawn once."""
     columns: list[Column] = []
-    free = [0] * num_wires
+    free = [0] * num_wires  # for each wire, the first column that a new gate may take
     for node in nodes:
         if isinstance(node, Repeat):
-            if body := _columns(node.body, num_wires, passes * node.times) if node.times else []:
-                start = Column("open", caption=f"×{node.times}")
-                start.partner = Column("close", partner=start)
-                columns += [start, *body, start.partner] if node.times > 1 else body
+            repeated = _repeat_columns(node, num_wires, passes)
+            if repeated:
+                columns += repeated
                 free = [len(columns)] * num_wires
             continue
         for symbol in symbols(node):
@@ -80,6 +90,18 @@ def _columns(nodes: Iterable[Node], num_wires: int, passes: int = 1) -> list[Col
     return columns
 
 
+def _repeat_columns(loop: Repeat, num_wires: int, passes: int) -> list[Column]:
+    """The body, between bars if it runs more than once."""
+    if loop.times == 0:
+        return []
+    body = _columns(loop.body, num_wires, passes * loop.times)
+    if not body or loop.times == 1:
+        return body
+    start = Column(ColumnKind.OPEN, caption=f"×{loop.times}")
+    start.partner = Column(ColumnKind.CLOSE, partner=start)
+    return [start, *body, start.partner]
+
+
 def _shortened(columns: list[Column], limit: int) -> list[Column]:
     """The first and last columns, with a gap for the rest. A repeat keeps both ends or neither."""
     if len(columns) <= limit:
@@ -90,5 +112,7 @@ def _shortened(columns: list[Column], limit: int) -> list[Column]:
     in_head, in_tail = set(head), set(tail)
     closing = [column for column in hidden if column.partner in in_head]
     opening = [column for column in hidden if column.partner in in_tail]
-    gap = Column("gap", caption=f"{count} more gate{'s' * (count != 1)}")
-    return [*head, *closing, *[gap] * bool(count), *opening, *tail]
+    if count == 0:
+        return [*head, *closing, *opening, *tail]
+    caption = "1 more gate" if count == 1 else f"{count} more gates"
+    return [*head, *closing, Column(ColumnKind.GAP, caption=caption), *opening, *tail]

@@ -6,13 +6,24 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from qjax._circuit.circuit import Circuit
-from qjax._drawing.layout import Column, lay_out
+from qjax._drawing.layout import Column, ColumnKind, lay_out
 from qjax._drawing.symbols import CONTROLS, SWAPPED, Symbol
 
-# In pixels. A monospace character is 0.6 of the font's size wide.
-_FONT, _CHARACTER, _PITCH, _BOX, _GAP, _LEFT = 12, 7.25, 30, 22, 8, 30
-_INK, _WIRE, _PAPER, _REPEAT = "#1f2933", "#9aa5b1", "#ffffff", "#b45309"
-_FIXED_FILL, _ANGLE_FILL = "#e4e7eb", "#dbeafe"
+# Sizes are in pixels.
+_FONT = 12
+_CHARACTER = 7.25  # A monospace character is about 0.6 of the font's size wide.
+_PITCH = 30  # from one wire to the next
+_BOX = 22  # the height of a gate's box, and its least width
+_GAP = 8  # between columns
+_LEFT = 30  # the room for the wires' numbers
+_CAPTION = 16  # the room above a row that has captions
+
+_INK = "#1f2933"
+_WIRE = "#9aa5b1"
+_PAPER = "#ffffff"
+_REPEAT = "#b45309"
+_FIXED_FILL = "#e4e7eb"
+_ANGLE_FILL = "#dbeafe"
 
 
 def draw_svg(circuit: Circuit, *, width: int = 100, max_columns: int | None = 60) -> str:
@@ -25,12 +36,14 @@ def draw_svg(circuit: Circuit, *, width: int = 100, max_columns: int | None = 60
     shapes: list[Element] = []
     right = top = 0.0
     for row in rows:
-        top += 16 * any(column.caption for column in row)
+        if any(column.caption for column in row):
+            top += _CAPTION
         heights = [top + _PITCH * (wire + 0.7) for wire in range(circuit.num_wires)]
         end = _LEFT + _GAP + sum(_width(column) + _GAP for column in row)
         for wire, y in enumerate(heights):
             shapes += [_text(_LEFT / 2, y, str(wire)), _line(_LEFT, y, end, y, _WIRE, 1)]
-            shapes += [_text(end + _GAP, y, "»", _WIRE)] * (row is not rows[-1])
+            if row is not rows[-1]:
+                shapes.append(_text(end + _GAP, y, "»", _WIRE))
         x = _LEFT + _GAP
         for column in row:
             shapes += _column(column, x + _width(column) / 2, heights)
@@ -61,13 +74,14 @@ def _width(column: Column) -> float:
 def _column(column: Column, x: float, heights: list[float]) -> Iterator[Element]:
     top, bottom = heights[0] - _PITCH / 2, heights[-1] + _PITCH / 2
     if column.caption:
-        yield _text(x, top - 10, column.caption, _REPEAT if column.kind == "open" else _INK)
-    if column.kind == "gap":
+        colour = _REPEAT if column.kind is ColumnKind.OPEN else _INK
+        yield _text(x, top - 10, column.caption, colour)
+    if column.kind is ColumnKind.GAP:
         for y in heights:
             yield _line(x - 14, y, x + 14, y, _PAPER, 3)
             yield from (_element("circle", cx=x + d, cy=y, r=1.5, fill=_INK) for d in (-7, 0, 7))
-    elif column.kind != "gates":
-        arm = 6 if column.kind == "open" else -6
+    elif column.kind in (ColumnKind.OPEN, ColumnKind.CLOSE):
+        arm = 6 if column.kind is ColumnKind.OPEN else -6
         path = f"M{x + arm:g} {top:g}H{x:g}V{bottom:g}h{arm}"
         yield _element("path", d=path, fill="none", stroke=_REPEAT, stroke_width=1.5)
     for symbol in column.symbols:

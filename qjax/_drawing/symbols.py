@@ -30,28 +30,45 @@ class Symbol(NamedTuple):
 
 def symbols(gate: Gate) -> Iterator[Symbol]:
     """A symbol for each gate of a layer, in time order. No JAX operation is emitted."""
-    form = gate.form
     values = list(map(_on_host, gate.parameters))
-    for index in range(len(gate))[:: -1 if form.inverse else 1]:
-        wires = form.layer[index]
-        factors = form.type.factors(len(wires), form.option)
-        own = min((_num_controls(action) for action, _ in factors), default=0)
-        own = min(own, max(0, len(wires) - 1))
-        name = _TARGETS.get(gate.name, gate.name.removeprefix("C") if own else gate.name)
-        if all(isinstance(action, Rotation) for action, _ in factors) and values:
-            angles = (_angle(value, shape, index) for value, shape in zip(values, form.shapes))
-            suffix = f"({', '.join(angles)})"
-        else:
-            suffix = ""
-        controls = zip(form.controls + wires[:own], form.control_values + "1" * own)
-        labels = {wire: CONTROLS[bit] for wire, bit in controls}
-        if any(getattr(action, "kind", "") == "multiplexer" for action, _ in factors):
-            labels |= zip(wires, _numbered("select", wires[:-1]))
-            own = len(wires) - 1
-        if not wires:  # a global phase, which is shown on a control if it has one
-            wire = max(labels, default=0)
-            labels[wire] = labels.get(wire, "") + name + "†" * form.inverse + suffix
-        yield Symbol(labels | _targets(name, gate, wires[own:], suffix))
+    for index in gate.form.time_order:
+        yield _symbol(gate, index, values)
+
+
+def _symbol(gate: Gate, index: int, values: list[Any]) -> Symbol:
+    """Of the gate at `index` in a layer whose parameters are `values`."""
+    form = gate.form
+    wires = form.layer[index]
+    actions = [action for action, _ in form.type.factors(len(wires), form.option)]
+
+    # A gate's own controls, such as CNOT's, are its first wires. One wire is always a target.
+    num_controls = min(map(_num_controls, actions), default=0)
+    num_controls = min(num_controls, max(0, len(wires) - 1))
+    controls = zip(form.controls + wires[:num_controls], form.control_values + "1" * num_controls)
+    labels = {wire: CONTROLS[bit] for wire, bit in controls}
+    targets = wires[num_controls:]
+    if any(getattr(action, "kind", "") == "multiplexer" for action in actions):
+        labels |= zip(wires, _numbered("select", wires[:-1]))
+        targets = wires[-1:]
+
+    name = gate.name
+    if name in _TARGETS:
+        name = _TARGETS[name]
+    elif num_controls > 0:
+        name = name.removeprefix("C")
+    suffix = ""
+    if values and all(isinstance(action, Rotation) for action in actions):
+        angles = (_angle(value, shape, index) for value, shape in zip(values, form.shapes))
+        suffix = f"({', '.join(angles)})"
+
+    if not wires:  # a global phase, which is shown on a control if it has one
+        wire = max(labels, default=0)
+        labels[wire] = labels.get(wire, "") + _with_dagger(name, gate) + suffix
+    return Symbol(labels | _targets(name, gate, targets, suffix))
+
+
+def _with_dagger(name: str, gate: Gate) -> str:
+    return f"{name}†" if gate.form.inverse else name
 
 
 def _targets(name: str, gate: Gate, wires: tuple[int, ...], suffix: str) -> dict[int, str]:
@@ -61,7 +78,7 @@ def _targets(name: str, gate: Gate, wires: tuple[int, ...], suffix: str) -> dict
         names = [f"{name}:{letter}" for letter in gate.form.option]
     else:
         names = _numbered(name, wires)
-    labels = {wire: name + "†" * gate.form.inverse for wire, name in zip(wires, names)}
+    labels = {wire: _with_dagger(name, gate) for wire, name in zip(wires, names)}
     if wires:
         labels[min(wires)] += suffix
     return labels

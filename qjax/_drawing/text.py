@@ -1,9 +1,9 @@
 """The text diagram."""
 
 from qjax._circuit.circuit import Circuit
-from qjax._drawing.layout import Column, lay_out, margin
+from qjax._drawing.layout import Column, ColumnKind, lay_out, margin
 
-_MARKS = {"open": "╟", "close": "╢"}
+_MARKS = {ColumnKind.OPEN: "╟", ColumnKind.CLOSE: "╢"}
 
 
 def draw(circuit: Circuit, *, width: int = 100, max_columns: int | None = 60) -> str:
@@ -27,27 +27,29 @@ def draw(circuit: Circuit, *, width: int = 100, max_columns: int | None = 60) ->
     blocks = []
     for row in rows:
         captions = "".join(column.caption.ljust(column.width) for column in row).rstrip()
-        lines = [" " * indent + captions] * bool(captions)
+        lines = []
+        if captions:
+            lines.append(" " * indent + captions)
         cells = [_cells(column, circuit.num_wires) for column in row]
         for wire in range(circuit.num_wires):
-            start = f"{wire}: ─".rjust(indent)
-            lines.append(
-                start + "".join(each[wire] for each in cells) + "»" * (row is not rows[-1])
-            )
+            line = f"{wire}: ─".rjust(indent) + "".join(each[wire] for each in cells)
+            if row is not rows[-1]:
+                line += "»"
+            lines.append(line)
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
 
 
 def _cells(column: Column, num_wires: int) -> list[str]:
     """A column's text on each wire."""
-    if column.kind == "gap":
+    if column.kind is ColumnKind.GAP:
         return ["┄" * (column.width - 1) + "─"] * num_wires
     cells = [_MARKS.get(column.kind, "")] * num_wires
     for symbol in column.symbols:
         span = symbol.span
         for wire in span:
             if len(span) == 1:
-                link = "─" * column.has_links
+                link = "─" if column.has_links else ""
             elif wire not in symbol.labels:
                 link = "│"
             else:

@@ -27,9 +27,9 @@ def from_pennylane(x: Any, wire_order: Iterable[Hashable] | None = None) -> Any:
     (H(wires=0), CNOT(wires=(0, 1)))
     """
     require("pennylane", "pennylane")
-    from qjax._interop.pennylane.reader import read
+    from qjax._interop.pennylane.reader import read_pennylane
 
-    return read(x, wire_order)
+    return read_pennylane(x, wire_order)
 
 
 def from_qiskit(x: Any) -> Any:
@@ -44,9 +44,9 @@ def from_qiskit(x: Any) -> Any:
     0.5 X0 Z1
     """
     require("qiskit", "qiskit")
-    from qjax._interop.qiskit.reader import read
+    from qjax._interop.qiskit.reader import read_qiskit
 
-    return read(x)
+    return read_qiskit(x)
 
 
 def to_qiskit(circuit: Circuit) -> Any:

@@ -1,1 +1,1 @@
-"""Pallas kernels for NVIDIA cards. Each has an XLA twin in the runtime, of the same signature."""
+"""Pallas kernels for NVIDIA cards. Beside each is a version in XLA, of the same signature."""

@@ -20,11 +20,13 @@ def fourier(values: Sequence[Pair], sign: int) -> list[Pair]:
     count = len(values)
     if count == 1:
         return list(values)
+    evens, odds = fourier(values[::2], sign), fourier(values[1::2], sign)
     low, high = [], []
-    for k, (even, odd) in enumerate(zip(fourier(values[::2], sign), fourier(values[1::2], sign))):
+    for k, (even, odd) in enumerate(zip(evens, odds)):
         if 4 * k == count:
+            # The root of unity is ±i, which only exchanges the two parts.
             odd = (-odd[1], odd[0]) if sign > 0 else (odd[1], -odd[0])
-        elif k:
+        elif k > 0:
             root = cmath.exp(sign * 2j * cmath.pi * k / count)
             odd = times(odd, (root.real, root.imag))
         low.append(plus(even, odd))

@@ -16,7 +16,9 @@ def circulant_as_matrix(blocks: Array) -> Array:
     sites = jnp.unravel_index(lax.iota(np.int32, len(by_offset)), lattice)
     differences = tuple(site[:, None] - site[None, :] for site in sites)
     offsets = jnp.ravel_multi_index(differences, lattice, mode="wrap")
-    return by_offset[offsets].transpose(2, 0, 3, 1).reshape((channels * len(offsets),) * 2)
+    size = channels * len(offsets)
+    # The axes (site out, site in, out, in) become (out, site out, in, site in).
+    return by_offset[offsets].transpose(2, 0, 3, 1).reshape(size, size)
 
 
 def convolve(blocks: Array, field: Array, axes: Sequence[int]) -> tuple[Array, Array]:
@@ -37,9 +39,11 @@ def convolve_rows(blocks: Array, dimensions: int, state: Array) -> tuple[Array, 
     lattice, channels, batch = blocks.shape[:dimensions], blocks.shape[dimensions], state.shape[:-1]
     rest = state.shape[-1] // (channels * math.prod(lattice))
     field = state.reshape(*batch, rest, channels, *lattice)
-    order = *range(dimensions + 2, blocks.ndim), dimensions, dimensions + 1, *range(dimensions)
-    shared = range(blocks.ndim - dimensions - 2, len(batch) + 1)
-    blocks = jnp.expand_dims(blocks.transpose(order), shared)
+    # The blocks' axes become (*batch, out, in, *lattice), in the order of the field's.
+    own_batch_axes = range(dimensions + 2, blocks.ndim)
+    order = (*own_batch_axes, dimensions, dimensions + 1, *range(dimensions))
+    shared_axes = range(len(own_batch_axes), len(batch) + 1)
+    blocks = jnp.expand_dims(blocks.transpose(order), shared_axes)
     result, spectrum = convolve(blocks, field, range(len(batch) + 2, field.ndim))
     return result.reshape(state.shape), spectrum
 
@@ -48,5 +52,6 @@ def xla_transform(
     dimensions: int, keeps_spectrum: bool, blocks: Array, state: Array
 ) -> list[Array]:
     """As `circulant.transform`, the Pallas kernel."""
-    found = convolve(blocks, lax.complex(*state), range(1, 1 + dimensions))
-    return [jnp.stack([each.real, each.imag]) for each in found[: 1 + keeps_spectrum]]
+    result, spectrum = convolve(blocks, lax.complex(*state), range(1, 1 + dimensions))
+    outputs = [result, spectrum] if keeps_spectrum else [result]
+    return [jnp.stack([output.real, output.imag]) for output in outputs]

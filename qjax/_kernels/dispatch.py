@@ -23,10 +23,13 @@ def refusal(obstacle: str) -> ValueError:
 
 def uses_kernel(option: bool | None, fits: bool, target: Target) -> bool:
     """`option` is the gate's `kernel`, and `fits` whether a kernel takes the step's shape."""
-    obstacle = mosaic.obstacle(target.platform) or (None if fits else NO_FIT)
+    obstacle = mosaic.obstacle(target.platform)
+    if obstacle is None and not fits:
+        obstacle = NO_FIT
     if option and obstacle:
         raise refusal(obstacle)
+    if option is not None:
+        return option
     # XLA cannot partition a kernel, and would gather a sharded state onto every device.
     # And a kernel is compiled for one generation of cards, which a portable program cannot know.
-    by_default = not obstacle and target.one_device and not target.is_portable
-    return by_default if option is None else option
+    return obstacle is None and target.one_device and not target.is_portable

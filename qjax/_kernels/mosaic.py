@@ -55,10 +55,12 @@ def launch(
 ) -> Sequence[Array]:
     """Runs `body(block, inputs, outputs, *shared_memory)` on references, once for each block."""
     arrays, structure = jax.tree.flatten(inputs)
-    first, last = len(arrays), len(arrays) + len(outputs)
+    num_inputs, num_outputs = len(arrays), len(outputs)
 
     def on_references(block: Any, *refs: Any) -> None:
-        body(block, structure.unflatten(refs[:first]), refs[first:last], *refs[last:])
+        input_refs, others = refs[:num_inputs], refs[num_inputs:]
+        output_refs, shared_memory = others[:num_outputs], others[num_outputs:]
+        body(block, structure.unflatten(input_refs), output_refs, *shared_memory)
 
     return _launch(name, on_references, outputs, blocks, scratch, *arrays)
 
@@ -96,11 +98,13 @@ def _launch(
     @kernel.def_vmap
     def over_samples(size: int, is_mapped: list[bool], *arrays: Array) -> Any:
         """Pallas would add an axis to the grid, but CUDA allows only 65,535 blocks along that."""
+        # The references are the inputs, the outputs, and the shared memory, which is per block.
         has_samples = [*is_mapped, *[True] * len(outputs), False]
 
         def one_sample(number: Any, *refs: Any) -> None:
             sample, block = digits(number, (size, blocks))
-            body(block, *(ref.at[sample] if flag else ref for ref, flag in zip(refs, has_samples)))
+            own = [ref.at[sample] if flag else ref for ref, flag in zip(refs, has_samples)]
+            body(block, *own)
 
         shapes = [(size, *shape) for shape in outputs]
         results = _launch(name, one_sample, shapes, size * blocks, scratch, *arrays)
@@ -110,7 +114,9 @@ def _launch(
 
 
 def span(start: Any, size: int) -> Any:
-    return _pallas()[0].ds(start, size)
+    """The slice of `size` elements from `start`, which may be traced."""
+    pallas, _ = _pallas()
+    return pallas.ds(start, size)
 
 
 def read(reference: Any, index: tuple[Any, ...]) -> Array:
@@ -125,7 +131,8 @@ def minor_tile(shape: Sequence[int], size: int) -> tuple[int, ...] | None:
     """The tile of `size` elements that takes most of the last axes, if one divides `shape`."""
     tile = []
     for length in reversed(shape):
-        tile.append(min(size, length & -length))
+        power_of_two = length & -length  # the largest that divides `length`
+        tile.append(min(size, power_of_two))
         size //= tile[-1]
     return tuple(reversed(tile)) if size == 1 else None
 
@@ -152,4 +159,6 @@ def tile_starts(number: Any, shape: Sequence[int], tile: Sequence[int]) -> list[
 def for_each(count: int, body: Callable[[Any, Any], Any], carry: Any = None) -> Any:
     """A loop that counts in 32 bits, as a block's number does, in x64 mode too."""
     zero = np.int32(0)
-    return body(zero, carry) if count == 1 else lax.fori_loop(zero, zero + count, body, carry)
+    if count == 1:
+        return body(zero, carry)
+    return lax.fori_loop(zero, zero + count, body, carry)

@@ -27,8 +27,9 @@ from qjax._kernels.rotations import (
     unrotate,
 )
 
-_MAX_LOOP = 64
-_ENOUGH_BLOCKS = 2048  # to fill a card; past that, blocks loop
+# This many blocks fill a card. Past that, a block loops over tiles, so that they share its sines.
+_ENOUGH_BLOCKS = 2048
+_MAX_LOOP = 64  # the most tiles that one block takes
 
 
 def _extents(roles: str, samples: int) -> tuple[int, int, int]:
@@ -41,44 +42,63 @@ def _tile(roles: str, samples: int) -> tuple[int, ...] | None:
     """A tile is a run of consecutive pairs, so that it reads whole lines of memory."""
     extents = _extents(roles, samples)
     tile = mosaic.minor_tile(extents, mosaic.LANES)
-    return tile if tile and tile[-1] in (extents[-1], mosaic.LANES) else None
+    if tile is None or tile[-1] not in (extents[-1], mosaic.LANES):
+        return None
+    return tile
 
 
 def applies(roles: str, samples: int) -> bool:
     return _tile(roles, samples) is not None
 
 
+class _Digit(NamedTuple):
+    """A digit of a tile's number: a wire outside the tile, or the tile's place in the batch."""
+
+    size: int
+    varies: bool  # whether the tables' angles depend on it
+
+
 class _Tiling(NamedTuple):
+    """How the pairs of amplitudes are cut into tiles, and the tiles shared out among blocks."""
+
     roles: str
     samples: int
     tile: tuple[int, ...]
     inner: str  # the roles of the wires inside a tile
-    outer: tuple[tuple[int, bool], ...]  # digits of a tile's number: size, and if tables vary on it
+    outer: tuple[_Digit, ...]  # the last is that of the batch
 
     @classmethod
     def of(cls, roles: str, tables: Sequence[Array], state: Array) -> "_Tiling":
         samples = math.prod(state.shape[1:])
         tile = _tile(roles, samples)
         assert tile is not None
-        lanes = math.gcd(samples, mosaic.LANES)
-        free = roles.replace("p", "").replace("t", "")
-        cut = len(free) + 1 - (mosaic.LANES // lanes).bit_length()
-        varies = "s" in free[cut:] or any(table.ndim > 1 for table in tables)
-        outer = (*((2, role == "s") for role in free[:cut]), (samples // lanes, varies))
-        return cls(roles, samples, tile, free[cut:], outer)
+        # The lanes take as many samples as they can, and then the least significant wires.
+        samples_in_tile = math.gcd(samples, mosaic.LANES)
+        wires_in_tile = (mosaic.LANES // samples_in_tile).bit_length() - 1
+        others = roles.replace("p", "").replace("t", "")
+        cut = len(others) - wires_in_tile
+        inner = others[cut:]
+        outer = [_Digit(2, varies=role == "s") for role in others[:cut]]
+        is_per_sample = any(table.ndim > 1 for table in tables)
+        outer.append(_Digit(samples // samples_in_tile, varies="s" in inner or is_per_sample))
+        return cls(roles, samples, tile, inner, tuple(outer))
 
     def radices(self, of_tables: bool) -> list[int]:
+        """The sizes of the digits that the tables vary on, or of those that they do not."""
         return [size for size, varies in self.outer if varies == of_tables]
 
     @property
     def rows(self) -> int:
-        return math.prod(self.radices(True))
+        """How many tiles differ in their angles."""
+        return math.prod(self.radices(of_tables=True))
 
     @property
     def loop(self) -> int:
-        sharing = math.prod(self.radices(False))
-        spare = max(1, self.rows * sharing // _ENOUGH_BLOCKS)
-        return math.gcd(sharing, _MAX_LOOP, 1 << (spare.bit_length() - 1))
+        """How many tiles a block takes: a power of two that leaves enough blocks."""
+        tiles_per_row = math.prod(self.radices(of_tables=False))
+        spare = max(1, self.rows * tiles_per_row // _ENOUGH_BLOCKS)
+        spare_power_of_two = 1 << (spare.bit_length() - 1)
+        return math.gcd(tiles_per_row, _MAX_LOOP, spare_power_of_two)
 
     @property
     def blocks(self) -> int:
@@ -100,14 +120,12 @@ class _Tiling(NamedTuple):
 
     def indices(self, row: Any, sharer: Any) -> Iterator[tuple[Any, ...]]:
         """The four parts of one of the tiles that use `row` of the tables."""
-        digits = {
-            varies: iter(mosaic.digits(number, self.radices(varies)))
-            for varies, number in ((True, row), (False, sharer))
-        }
+        row_digits = iter(mosaic.digits(row, self.radices(of_tables=True)))
+        sharer_digits = iter(mosaic.digits(sharer, self.radices(of_tables=False)))
         number = 0
         for size, varies in self.outer:
-            number = number * size + next(digits[varies])
-        starts = mosaic.tile_starts(number, self.shape[::2], self.tile)
+            number = number * size + next(row_digits if varies else sharer_digits)
+        starts = mosaic.tile_starts(number, _extents(self.roles, self.samples), self.tile)
         before, between, after = map(mosaic.span, starts, self.tile)
         plane_leads = self.roles.index("p") < self.roles.index("t")
         for target, plane in ((0, 0), (0, 1), (1, 0), (1, 1)):
@@ -125,7 +143,8 @@ def _one_pass(
 ) -> list[Array]:
     """The changed `states`, then the sums, each `(blocks, *tile)`.
 
-    `change(half_angles, *all_reals)` gives the new all_reals, and a list of terms for the sums.
+    `change` takes the half angles and a tile's `Reals` from each state. It returns the new `Reals`
+    of each, and then a list with a term for each sum.
     """
 
     def body(block: Any, inputs: Any, outputs: Any) -> None:
@@ -134,16 +153,20 @@ def _one_pass(
         halves = [0.5 * mosaic.read(table, (row,)) for table in tables]
         half_angles = [(jnp.cos(half), jnp.sin(half)) for half in halves]
 
-        def visit(turn: Any, sums: list[Array]) -> list[Array]:
-            indices = list(tiling.indices(row, group * tiling.loop + turn))
-            all_reals = ([mosaic.read(source, index) for index in indices] for source in sources)
-            *changed, terms = change(half_angles, *all_reals)
+        def visit(iteration: Any, sums: list[Array]) -> list[Array]:
+            indices = list(tiling.indices(row, group * tiling.loop + iteration))
+            tiles = []
+            for source in sources:
+                tiles.append([mosaic.read(source, index) for index in indices])
+            *changed, terms = change(half_angles, *tiles)
             for output, reals in zip(outputs, changed):
                 for index, value in zip(indices, reals):
                     output[index] = value
             return [total + term for total, term in zip(sums, terms)]
 
-        sums = mosaic.for_each(tiling.loop, visit, [0 * half for half in halves[:num_sums]])
+        # A product with zero has the layout over the threads that the terms will have.
+        zeros = [0 * half for half in halves[:num_sums]]
+        sums = mosaic.for_each(tiling.loop, visit, zeros)
         for output, total in zip(outputs[len(sources) :], sums):
             output[block] = total
 
@@ -170,14 +193,17 @@ def backward(
 ) -> tuple[Array, Array, list[Array]]:
     """From the output of `forward` and its cotangent: the input, its cotangent, and the tables'."""
     tiling = _Tiling.of(roles, tables, state)
-    spread, gather_up = jax.vjp(lambda *tables: list(map(tiling.spread, tables)), *tables)
+    # The transpose of spreading a table adds up the gradients of the copies of each angle.
+    spread, sum_copies = jax.vjp(lambda *tables: list(map(tiling.spread, tables)), *tables)
 
-    def change(half_angles: HalfAngles, *all_reals: Reals) -> Any:
-        undone = (unrotate(axes, half_angles, reals) for reals in all_reals)
-        return *undone, angle_gradients(axes, half_angles, axis_gradients(*all_reals))
+    def change(half_angles: HalfAngles, state: Reals, cotangent: Reals) -> Any:
+        before = unrotate(axes, half_angles, state)
+        carried = unrotate(axes, half_angles, cotangent)
+        gradients = angle_gradients(axes, half_angles, axis_gradients(state, cotangent))
+        return before, carried, gradients
 
     before, carried, *sums = _one_pass(
         "multiplexer_adjoint", change, tiling, spread, [state, cotangent], len(tables)
     )
     by_row = [total.reshape(-1, tiling.rows, *tiling.tile).sum(axis=0) for total in sums]
-    return before, carried, list(gather_up(by_row))
+    return before, carried, list(sum_copies(by_row))

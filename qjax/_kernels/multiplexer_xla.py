@@ -20,7 +20,8 @@ from qjax._kernels.rotations import (
     unrotate,
 )
 
-_FEW_TERMS = 4  # are added one by one, which fuses where a reduction on the CPU does not
+# Up to this many terms are added one by one, which fuses where a reduction on the CPU does not.
+_FEW_TERMS = 4
 
 
 class _RoleAxes(NamedTuple):
@@ -58,7 +59,12 @@ class _RoleAxes(NamedTuple):
         return [size if role in varying else 1 for role, size in zip(self.roles, self.shape)]
 
     def half_angles(self, tables: Sequence[Array]) -> HalfAngles:
-        return [cos_sin(t.reshape(self._table_shape(t)) * (1 / (4 * math.pi))) for t in tables]
+        half_angles = []
+        for table in tables:
+            angles = table.reshape(self._table_shape(table))
+            # `cos_sin` takes turns, and half of an angle t is t / 4π turns.
+            half_angles.append(cos_sin(angles * (1 / (4 * math.pi))))
+        return half_angles
 
     def total(self, terms: Array, table: Array) -> Array:
         """The sum of the `terms` that each entry of `table` has a part in, folded like it."""
@@ -73,21 +79,28 @@ class _RoleAxes(NamedTuple):
 def xla_forward(axes: str, roles: str, tables: Sequence[Array], state: Array) -> Array:
     """If `roles` has no plane, `state` is complex and batches lead."""
     role_axes = _RoleAxes.of(roles, state)
-    return role_axes.join(
-        rotate(axes, role_axes.half_angles(tables), role_axes.split(state)), state
-    )
+    half_angles = role_axes.half_angles(tables)
+    rotated = rotate(axes, half_angles, role_axes.split(state))
+    return role_axes.join(rotated, state)
 
 
 def xla_backward(
     axes: str, roles: str, tables: Sequence[Array], state: Array, cotangent: Array
 ) -> tuple[Array, Array, list[Array]]:
     role_axes = _RoleAxes.of(roles, state)
-    all_reals = role_axes.split(state), role_axes.split(cotangent, -1)
-    half_angles, finest = role_axes.half_angles(tables), max(tables, key=jnp.ndim)
-    before = role_axes.join(unrotate(axes, half_angles, all_reals[0]), state)
-    carried = role_axes.join(unrotate(axes, half_angles, all_reals[1]), state, -1)
-    summed = {
-        axis: role_axes.total(terms, finest) for axis, terms in axis_gradients(*all_reals).items()
+    state_reals = role_axes.split(state)
+    cotangent_reals = role_axes.split(cotangent, sign=-1)
+    half_angles = role_axes.half_angles(tables)
+    before = role_axes.join(unrotate(axes, half_angles, state_reals), state)
+    carried = role_axes.join(unrotate(axes, half_angles, cotangent_reals), state, sign=-1)
+
+    # Amplitudes that share all their angles are summed first, so that the rest is small work.
+    finest_table = max(tables, key=jnp.ndim)
+    by_axis = {
+        axis: role_axes.total(terms, finest_table)
+        for axis, terms in axis_gradients(state_reals, cotangent_reals).items()
     }
-    found = zip(angle_gradients(axes, half_angles, summed), tables)
-    return before, carried, [role_axes.total(s, table).reshape(table.shape) for s, table in found]
+    gradients = []
+    for terms, table in zip(angle_gradients(axes, half_angles, by_axis), tables):
+        gradients.append(role_axes.total(terms, table).reshape(table.shape))
+    return before, carried, gradients

@@ -21,25 +21,31 @@ def _partner(axis: str, reals: Reals) -> Reals:
     return imaginary0, -real0, -imaginary1, real1
 
 
-def _turned(axis: str, cos: Array, sin: Array, reals: Reals) -> Reals:
+def _rotated(axis: str, cos: Array, sin: Array, reals: Reals) -> Reals:
+    """`(cos - i sin P) ψ`."""
     return [cos * own + sin * other for own, other in zip(reals, _partner(axis, reals))]
 
 
 def rotate(axes: str, half_angles: HalfAngles, state: Reals) -> Reals:
     """`exp(-i t P / 2)` for each of `axes` in turn."""
     for axis, (cos, sin) in zip(axes, half_angles):
-        state = _turned(axis, cos, sin, state)
+        state = _rotated(axis, cos, sin, state)
     return state
 
 
 def unrotate(axes: str, half_angles: HalfAngles, state: Reals) -> Reals:
+    """The inverse of `rotate`."""
     return rotate(axes[::-1], [(cos, -sin) for cos, sin in half_angles[::-1]], state)
 
 
 def axis_gradients(state: Reals, cotangent: Reals) -> dict[str, Array]:
     """For each axis, the gradient by the angle of one more rotation about it."""
-    products = {axis: map(operator.mul, cotangent, _partner(axis, state)) for axis in "XYZ"}
-    return {axis: 0.5 * functools.reduce(operator.add, terms) for axis, terms in products.items()}
+    gradients = {}
+    for axis in "XYZ":
+        # At an angle of zero, the derivative of `exp(-i t P / 2) ψ` is `-i P ψ / 2`.
+        products = map(operator.mul, cotangent, _partner(axis, state))
+        gradients[axis] = 0.5 * functools.reduce(operator.add, products)
+    return gradients
 
 
 def angle_gradients(axes: str, half_angles: HalfAngles, final: dict[str, Array]) -> list[Array]:
@@ -51,6 +57,7 @@ def angle_gradients(axes: str, half_angles: HalfAngles, final: dict[str, Array])
     for axis, (cos, sin) in zip(axes[::-1], half_angles[::-1]):
         found.append(by_axis[axis])
         first, second = {"X": "YZ", "Y": "ZX", "Z": "XY"}[axis]
+        # The vector turns by the whole angle, where the state turns by half of it.
         cos, sin = cos * cos - sin * sin, 2 * cos * sin
         a, b = by_axis[first], by_axis[second]
         by_axis[first], by_axis[second] = cos * a + sin * b, cos * b - sin * a

@@ -23,8 +23,11 @@ def draw_bits(key: Array, weights: Array, shots: int) -> tuple[Array, Array]:
     tree = jnp.concatenate([total, *reversed(levels[1:])], axis=-1)
 
     def descend(table: Array, node: Array, uniform: Array) -> tuple[Array, Array]:
-        zero, one = (jnp.take_along_axis(table, 2 * node + bit, axis=-1) for bit in (0, 1))
-        bit = ((uniform * (zero + one) < one) | (zero == 0)).astype(jnp.int32)
+        zero = jnp.take_along_axis(table, 2 * node, axis=-1)
+        one = jnp.take_along_axis(table, 2 * node + 1, axis=-1)
+        # The second test keeps rounding from choosing a branch that has no weight.
+        is_one = (uniform * (zero + one) < one) | (zero == 0)
+        bit = is_one.astype(jnp.int32)
         return 2 * node + bit, bit
 
     shape = (*weights.shape[:-1], shots)
@@ -32,6 +35,7 @@ def draw_bits(key: Array, weights: Array, shots: int) -> tuple[Array, Array]:
     uniforms = jax.random.uniform(key, (len(levels) - 1, *shape), jnp.float32)
     uniforms += jnp.finfo(jnp.float32).eps / 2  # An exact 0 would pick mere rounding noise.
     uniforms = uniforms.astype(weights.dtype)
+    # Made from both inputs, the scan's carry is batched and sharded as its results are.
     root = jnp.ones_like(total + uniforms.sum(axis=0), jnp.int32)
     node, bits = lax.scan(functools.partial(descend, tree), root, uniforms[:-1])
     if len(uniforms):

@@ -29,19 +29,22 @@ from qjax._readout.observables import (
     measured_bases,
     pack_observables,
 )
-from qjax._shots.settings import Measurement
+from qjax._shots.measurement import Measurement
 from qjax._shots.shift_rules import ShiftRule, Spectrum, separate_angles, shift_table
 
 
 def estimate(key: Any, shots: Any, simulation: Simulation, observable: Observables) -> Array:
     if key is None or shots is None:
+        missing = "key" if key is None else "shots"
         raise ValueError(
-            f"An estimate needs both key and shots, but {'key' if key is None else 'shots'} is "
+            f"An estimate needs both key and shots, but {missing} is "
             "missing. Pass key=jax.random.key(0) and shots=1000, or neither for the exact value."
         )
     check_key(key)
     observables, is_list = list_observables(observable, simulation.circuit.num_wires)
-    bases = measured_bases(observables) or {0: "Z"}
+    bases = measured_bases(observables)
+    if not bases:
+        bases = {0: "Z"}  # A constant acts on no wire, but shots need one to read.
     sums, numbers = pack_observables(observables)
     measurement = Measurement(sums, tuple(sorted(bases)), as_count(shots, "shots", minimum=1))
     circuit, angle_rules = separate_angles(simulation.circuit)
@@ -51,7 +54,8 @@ def estimate(key: Any, shots: Any, simulation: Simulation, observable: Observabl
     rules: list[ShiftRule | None] = [rule_of.get(id(array), "a matrix") for array in operands]
     if simulation.initial is not None:
         rules.append("a state")
-    rules += ["a Hermitian matrix" if np.ndim(x) == 2 else None for x in jax.tree.leaves(numbers)]
+    for leaf in jax.tree.leaves(numbers):
+        rules.append("a Hermitian matrix" if np.ndim(leaf) == 2 else None)
 
     arrays, structure = jax.tree.flatten((operands, simulation.initial, numbers))
     values = _estimates(_Estimator(job, measurement, structure, tuple(rules)), key, arrays)
@@ -70,9 +74,9 @@ class _Estimator:
     derivatives: tuple[tuple[int, ...], ...] = ()
 
     def run(self, key: Array, arrays: list[Any]) -> Array:
-        value_key, slope_key = jax.random.split(key)
+        value_key, derivative_key = jax.random.split(key)
         if self.derivatives:
-            return _slopes(self, slope_key, arrays)
+            return _shift_derivatives(self, derivative_key, arrays)
         operands, initial, numbers = self.structure.unflatten(arrays)
         state = simulate(self.job, operands, initial, ())
         return self.measurement(value_key, _sampled_p.bind(state), numbers)
@@ -121,23 +125,29 @@ def _estimates_jvp(estimator: _Estimator, primals: Any, tangents: Any) -> tuple[
     (key, arrays), (_, changes) = primals, tangents
     moved = [i for i, change in enumerate(changes) if not isinstance(change, SymbolicZero)]
     for index in moved:
-        if isinstance(rule := estimator.rules[index], str):
+        rule = estimator.rules[index]
+        if isinstance(rule, str):
             _refuse(rule)
     value = _estimates(estimator, key, arrays)
     total = jnp.zeros_like(value)
 
-    if linear := [index for index in moved if estimator.rules[index] is None]:
+    # The estimate is linear in coefficients and diagonals, so those need no new shots.
+    linear = [index for index in moved if estimator.rules[index] is None]
+    if linear:
 
         def with_numbers(*numbers: Array) -> Array:
             return estimator.run(key, replaced(arrays, linear, numbers))
 
-        numbers, directions = ([items[i] for i in linear] for items in (arrays, changes))
-        total += jax.jvp(with_numbers, numbers, directions)[1]
-    if angles := tuple(i for i in moved if estimator.rules[i] is not None and jnp.size(arrays[i])):
+        numbers = [arrays[index] for index in linear]
+        directions = [changes[index] for index in linear]
+        _, change = jax.jvp(with_numbers, numbers, directions)
+        total += change
+    angles = tuple(i for i in moved if estimator.rules[i] is not None and jnp.size(arrays[i]) > 0)
+    if angles:
         direction = jnp.concatenate([jnp.ravel(changes[index]) for index in angles])
         further = dataclasses.replace(estimator, derivatives=(angles, *estimator.derivatives))
-        slopes = _estimates(further, key, arrays)
-        total += jnp.tensordot(direction.astype(value.dtype), slopes, 1, precision="highest")
+        jacobian = _estimates(further, key, arrays)
+        total += jnp.tensordot(direction.astype(value.dtype), jacobian, 1, precision="highest")
     return value, total
 
 
@@ -145,12 +155,13 @@ _estimates.defjvp(_estimates_jvp, symbolic_zeros=True)
 
 
 @bounded_jit(0, size=lambda estimator: estimator.job.size())
-def _slopes(estimator: _Estimator, key: Array, arrays: list[Array]) -> Array:
-    """The first derivative, by parameter shift, of what its others give."""
+def _shift_derivatives(estimator: _Estimator, key: Array, arrays: list[Array]) -> Array:
+    """Takes the first of `estimator.derivatives` by parameter shift, and the rest by recursion."""
     angles, real = estimator.derivatives[0], np.finfo(estimator.job.dtype).dtype
     inner = dataclasses.replace(estimator, derivatives=estimator.derivatives[1:])
     moved = [arrays[index].astype(real) for index in angles]
-    spectra = [rule for index in angles if isinstance(rule := estimator.rules[index], Spectrum)]
+    rules = [estimator.rules[index] for index in angles]
+    spectra = [rule for rule in rules if isinstance(rule, Spectrum)]
     entries, shifts, weights = shift_table([each.mean_rule() for each in spectra], moved)
     flat, unravel = ravel_pytree(moved)
 

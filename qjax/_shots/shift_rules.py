@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qjax._circuit.actions import Action, ArrayAction, ArrayKind, Rotation
+from qjax._circuit.actions import Action, ArrayKind, Rotation, is_array
 from qjax._circuit.circuit import Circuit, Node, Repeat, Stacked, unstack
 from qjax._circuit.gate import Gate
 from qjax._circuit.values import check_unbatched, is_traced
@@ -23,6 +23,8 @@ class Spectrum(NamedTuple):
 
     def mean_rule(self) -> tuple[np.ndarray, np.ndarray]:
         """Shifts and weights such that `f'(t) = Σ weight · f(t + shift)` for any expectation f."""
+        # f is a trigonometric polynomial of degree `gaps`. This is the derivative of the one
+        # that interpolates it at 2 · gaps evenly spaced points.
         index = np.arange(-self.gaps, self.gaps)
         phases = (index + 0.5) * np.pi / self.gaps
         weights = (-1.0) ** index / (4 * self.gaps * np.sin(phases / 2) ** 2)
@@ -30,7 +32,8 @@ class Spectrum(NamedTuple):
 
     def state_rule(self) -> tuple[np.ndarray, np.ndarray]:
         """The same for the state, up to a multiple of the state itself, in half as many shifts."""
-        shifts = np.array([[], [1], [0.5, -0.5]][self.gaps]) * np.pi / self.step
+        half_periods = {0: [], 1: [1], 2: [0.5, -0.5]}[self.gaps]
+        shifts = np.array(half_periods) * np.pi / self.step
         return shifts, 0.5j * self.step * np.exp(-1j * self.top * shifts)
 
 
@@ -50,9 +53,9 @@ def shift_table(
 
 def _spectrum(action: Action) -> Spectrum | None:
     """Of the generator of any one of an action's numbers, if it has one."""
-    if isinstance(action, ArrayAction) and action.kind is ArrayKind.PHASES:
+    if is_array(action, ArrayKind.PHASES):
         return Spectrum(0.0 if action.inverse else 1.0, 1.0, 1)
-    if isinstance(action, ArrayAction) and action.kind is ArrayKind.MULTIPLEXER:
+    if is_array(action, ArrayKind.MULTIPLEXER):
         return Spectrum(0.5, 0.5, 2)  # each entry is a controlled rotation
     if not isinstance(action, Rotation):
         return None
@@ -62,17 +65,24 @@ def _spectrum(action: Action) -> Spectrum | None:
         controls = min(len(word) - len(word.lstrip("01")) for _, word in action.terms)
         size = Rotation(tuple((c, word[controls:]) for c, word in action.terms)).frequency
         return Spectrum(size, size, 2)
-    size, has_zeros = abs(coefficient), bool(set(word) & set("01"))
-    if set(word) & set("XYZ"):
-        return Spectrum(size, size, 2) if has_zeros else Spectrum(size, 2 * size, 1)
-    return Spectrum(max(coefficient, 0), size, 1) if has_zeros else Spectrum(coefficient, 1, 0)
+    size = abs(coefficient)
+    has_paulis = any(letter in "XYZ" for letter in word)
+    has_projectors = any(letter in "01" for letter in word)
+    if has_paulis and has_projectors:
+        return Spectrum(size, size, 2)  # The eigenvalues are size, 0 and -size.
+    if has_paulis:
+        return Spectrum(size, 2 * size, 1)  # They are size and -size.
+    if has_projectors:
+        return Spectrum(max(coefficient, 0), size, 1)  # They are the coefficient and 0.
+    return Spectrum(coefficient, 1, 0)  # A global phase has only one.
 
 
 def _rule(gate: Gate, parameter: int) -> ShiftRule:
     factors = gate.form.factors(len(gate.form.layer[0]))
     spectra = [_spectrum(action) for action, taken in factors if taken == parameter]
-    found = spectra[0] if len(spectra) == 1 else None
-    return f"the array of {gate.name}" if found is None else found
+    if len(spectra) == 1 and spectra[0] is not None:
+        return spectra[0]
+    return f"the array of {gate.name}"
 
 
 def separate_angles(circuit: Circuit) -> tuple[Circuit, list[ShiftRule]]:
@@ -119,12 +129,17 @@ def _separate_gate(gate: Gate, passes: dict[int, int]) -> tuple[Gate, list[Shift
             shapes.append(shape)
             rules += [rule] * len(value)
             continue
-        wanted = shape if form.per_gate and shape else copies + shape
-        keeps = form.per_gate and not is_traced(unstack(value)[0])
-        parameters.append(value if keeps else _broadcast(value, shape, wanted, passes, gate))
-        shapes.append(shape if keeps else wanted)
+        array, _ = unstack(value)
+        if form.per_gate and not is_traced(array):
+            parameters.append(value)  # A constant is never shifted, so gates may share it.
+            shapes.append(shape)
+        else:
+            has_entry_per_gate = form.per_gate and shape != ()
+            wanted = shape if has_entry_per_gate else copies + shape
+            parameters.append(_broadcast(value, shape, wanted, passes, gate))
+            shapes.append(wanted)
         rules.append(rule)
-    per_gate = form.per_gate or bool(copies)
+    per_gate = form.per_gate or len(gate) > 1
     return Gate(tuple(parameters), form._replace(shapes=tuple(shapes), per_gate=per_gate)), rules
 
 

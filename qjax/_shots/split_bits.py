@@ -27,9 +27,12 @@ def draw_split(
         is_mine = jnp.expand_dims(everyone == number, range(weights.ndim - 1))
         totals = lax.psum(jnp.where(is_mine, weights.sum(-1, keepdims=True), 0), split.axes)
         outer, possible = draw_bits(outer_key, totals, shots)
+        # Every device draws the same `outer`, and adds its own bits only to the shots it won.
         own_bits = jnp.array(device_bits(split, range(split.wires)), jnp.int32)
         chosen = (outer == jnp.broadcast_to(own_bits, outer.shape)).all(-1, keepdims=True)
-        inner = lax.psum(jnp.where(chosen, draw_bits(inner_key, weights, shots)[0], 0), split.axes)
+        own_draw, _ = draw_bits(inner_key, weights, shots)
+        inner = lax.psum(jnp.where(chosen, own_draw, 0), split.axes)
+        # Where no device can be picked, every bit is -1.
         inner = jnp.where((outer < 0).any(-1, keepdims=True), -1, inner)
         return jnp.concatenate([outer, inner], axis=-1)[..., np.array(wires, int)], possible
 

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from qjax._circuit.gate import Gate
-from qjax._circuit.values import as_reals, widen
+from qjax._circuit.values import as_reals, widen, wrong_shape
 from qjax._circuit.wires import MAX_CIRCUIT_WIRES, Wires, as_width, as_wires, is_sequence
 
 GateMaker = Callable[..., Gate]
@@ -18,10 +18,11 @@ def as_angles(value: Any, shape: tuple[int | str, ...], what: str) -> Any:
     """`value` as widened real floats of `shape`, in which a name stands for any size."""
     angles = as_reals(value, what)
     found = np.shape(angles)
-    if len(found) != len(shape) or any(isinstance(a, int) and a != b for a, b in zip(shape, found)):
-        wanted = str(shape).replace("'", "")
-        hint = " Use jax.vmap for a batch." * (len(found) > len(shape))
-        raise ValueError(f"{what} must have shape {wanted}, but has shape {found}.{hint}")
+    sizes_match = all(
+        isinstance(wanted, str) or wanted == size for wanted, size in zip(shape, found)
+    )
+    if len(found) != len(shape) or not sizes_match:
+        raise wrong_shape(angles, shape, what)
     return widen(angles)
 
 

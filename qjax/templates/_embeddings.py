@@ -47,7 +47,8 @@ def iqp_embedding(
             f"pairs of iqp_embedding must be of its wires {on}, but one has wire {min(strays)}."
         )
     position = {wire: index for index, wire in enumerate(on)}
-    first, second = (np.array([position[pair[side]] for pair in layer], int) for side in (0, 1))
+    first = np.array([position[wire] for wire, _ in layer], int)
+    second = np.array([position[wire] for _, wire in layer], int)
     gates = [H(on), RZ(features, on), IsingZZ(features[first] * features[second], layer)]
     return repeat(lambda: gates, times=as_count(repeats, "repeats of iqp_embedding"))
 

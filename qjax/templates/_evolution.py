@@ -62,12 +62,14 @@ def trotter(hamiltonian: Measurable, time: ArrayLike, steps: int = 1, order: int
             adjoint([_product(hamiltonian, -duration / 2)]),
         ]
 
+    if order == 2:
+        return repeat(lambda: there_and_back(step), times=steps)
+    # Suzuki's recursion raises the order by two with five copies of the formula, whose shares of
+    # the time are chosen so that their leading errors cancel.
     shares = np.ones(1)
     for lower in range(2, order, 2):
         outer = 1 / (4 - 4 ** (1 / (lower + 1)))
         shares = np.kron([outer, outer, 1 - 4 * outer, outer, outer], shares)
-    if order == 2:
-        return repeat(lambda: there_and_back(step), times=steps)
     return repeat(lambda: repeat(there_and_back, _scaled(shares, step)), times=steps)
 
 
@@ -143,14 +145,21 @@ def _scaled(values: Any, factor: Any) -> Any:
 
 def _product(hamiltonian: Observable, time: Any, commutes: bool = False) -> Gates:
     """`exp(-i time term)` for each term in turn."""
-    return [
-        [_table(terms, time) for terms in run] if has_arrays else _words(list(run), time, commutes)
-        for has_arrays, run in itertools.groupby(hamiltonian.terms, lambda t: bool(t.arrays))
-    ]
+    gates = []
+    for has_arrays, run in itertools.groupby(hamiltonian.terms, lambda terms: bool(terms.arrays)):
+        if has_arrays:
+            gates.append([_table(terms, time) for terms in run])
+        else:
+            gates.append(_words(list(run), time, commutes))
+    return gates
 
 
 def _letters(word: Word) -> str:
     return "".join(letter for _, letter in word.letters)
+
+
+def _wires(word: Word) -> Wires:
+    return tuple(wire for wire, _ in word.letters)
 
 
 def _words(all_terms: Sequence[Terms], time: Any, commutes: bool) -> Gates:
@@ -159,13 +168,13 @@ def _words(all_terms: Sequence[Terms], time: Any, commutes: bool) -> Gates:
     if commutes:
         order = np.argsort([_letters(word) for word in words], kind="stable")
         coefficients, words = coefficients[order], [words[index] for index in order]
-    runs = [
-        (letters, [tuple(wire for wire, _ in word.letters) for word in run])
-        for letters, run in itertools.groupby(words, _letters)
-    ]
+    runs = []
+    for letters, run in itertools.groupby(words, _letters):
+        runs.append((letters, [_wires(word) for word in run]))
     angles = _scaled(coefficients, 2 * time)
     split = jnp.split if isinstance(angles, jax.Array) else np.split
-    pieces = split(angles, np.cumsum([len(layer) for _, layer in runs], dtype=int)[:-1])
+    ends = np.cumsum([len(layer) for _, layer in runs], dtype=int)
+    pieces = split(angles, ends[:-1])
     return [_rotations(piece, *run) for piece, run in zip(pieces, runs)]
 
 
@@ -178,7 +187,8 @@ def _rotations(angles: Any, letters: str, layer: list[Wires]) -> Gates:
     paulis = [index for index, letter in enumerate(letters) if letter not in "01"]
     if len(paulis) == len(letters):
         return PauliRot(angles, letters, layer)
-    word, bits = "".join(letters[i] for i in paulis), "".join(b for b in letters if b in "01")
+    word = "".join(letters[index] for index in paulis)
+    bits = "".join(letter for letter in letters if letter in "01")
     gates = []
     for index, wires in enumerate(layer):
         targets = tuple(wires[i] for i in paulis)

@@ -27,13 +27,17 @@ def excitations(electrons: int, orbitals: int) -> list[Wires]:
     """
     orbitals = as_width(orbitals, "orbitals of excitations", MAX_CIRCUIT_WIRES)
     electrons = _as_electrons(electrons, orbitals)
-    return [
-        occupied + empty
-        for rank in (1, 2)
-        for occupied in itertools.combinations(range(electrons), rank)
-        for empty in itertools.combinations(range(electrons, orbitals), rank)
-        if sum(orbital % 2 for orbital in occupied) == sum(orbital % 2 for orbital in empty)
-    ]
+    found = []
+    for rank in (1, 2):
+        for occupied in itertools.combinations(range(electrons), rank):
+            for empty in itertools.combinations(range(electrons, orbitals), rank):
+                if _count_spin_down(occupied) == _count_spin_down(empty):
+                    found.append(occupied + empty)
+    return found
+
+
+def _count_spin_down(orbitals: Wires) -> int:
+    return sum(orbital % 2 for orbital in orbitals)
 
 
 def fermionic_excitation(
@@ -56,7 +60,9 @@ def fermionic_excitation(
             f"{moved}."
         )
     ends = [on[orbital] for orbital in moved]
-    between = [wire for a, b in zip(moved[::2], moved[1::2]) for wire in on[a + 1 : b]]
+    between = []
+    for low, high in zip(moved[::2], moved[1::2]):
+        between += on[low + 1 : high]
     # Z on one end reverses the rotation, so these CZ reverse it where the parity between is odd.
     parity = CZ([(wire, ends[0]) for wire in between])
     if len(ends) == 2:
@@ -83,7 +89,7 @@ def uccsd(
     electrons = _as_electrons(electrons, len(on))
     listed = excitations(electrons, len(on)) if moves is None else list(moves)
     angles = as_reals(weights, "weights of uccsd")
-    shape = ("repeats",) * (np.ndim(angles) > 1) + (len(listed),)
+    shape = ("repeats", len(listed)) if np.ndim(angles) > 1 else (len(listed),)
     angles = as_angles(angles, shape, "weights of uccsd")
 
     def layer(row: Any) -> Gates:

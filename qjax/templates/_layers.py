@@ -55,9 +55,12 @@ def strongly_entangling(
     steps = _ranges(ranges, depth, n)
 
     def layers(rows: Any) -> Gates:
-        # Unlike `ring`, this keeps a pair whose reverse came before.
-        pairs = ([(on[q], on[(q + step) % n]) for q in range(n) if n > 1] for step in steps)
-        return [[Rot(*row.T, wires=on), entangler(layer)] for row, layer in zip(rows, pairs)]
+        gates = []
+        for row, step in zip(rows, steps):
+            # Unlike `ring`, this keeps a pair whose reverse came before.
+            pairs = [(on[q], on[(q + step) % n]) for q in range(n)] if n > 1 else []
+            gates.append([Rot(*row.T, wires=on), entangler(pairs)])
+        return gates
 
     # The passes of a repeat share their wires, so one pass is a whole cycle of the ranges.
     period = _period(steps)
@@ -110,7 +113,12 @@ def hardware_efficient(
     on = wires_for(angles.shape[2], wires, "hardware_efficient")
     entangler = as_gate_maker(entangler, "entangler of hardware_efficient", "CZ")
     entangle = entangler(chain(on) if pairs is None else pairs)
-    return repeat(lambda w: [[make(row, on) for make, row in zip(makers, w)], entangle], angles)
+
+    def layer(rows: Any) -> Gates:
+        rotate = [make(row, on) for make, row in zip(makers, rows)]
+        return [rotate, entangle]
+
+    return repeat(layer, angles)
 
 
 def simplified_two_design(
@@ -148,7 +156,7 @@ def qcnn(weights: ArrayLike, wires: WireList) -> Gates:
     Array(1., dtype=float32)
     """
     angles, on = as_angles(weights, ("levels", 18), "weights of qcnn"), wire_list(wires, "qcnn")
-    most = max(0, len(on) - 1).bit_length()
+    most = max(0, len(on) - 1).bit_length()  # Each level halves the wires, rounding up.
     if len(angles) > most:
         raise ValueError(
             f"weights of qcnn has {len(angles)} levels, but {len(on)} wires are pooled to one in "

@@ -19,9 +19,9 @@ from qjax._interop.pennylane.operations import GATES, ComplexCheck, Mottonen, Un
 from qjax._interop.pennylane.recording import unrecorded
 from qjax._interop.pennylane.values import (
     UnsupportedError,
-    array_module,
     is_differentiated,
     known,
+    numpy_unless_jax,
     plain,
 )
 
@@ -39,7 +39,7 @@ _REFUSED = {
 def decomposed(
     operations: Sequence[Any], widest_preparation: int | None = None, fixed_bits: bool = False
 ) -> list[Operator]:
-    """`operations` as operators that `read_step` takes.
+    """`operations` as operators that `read_instruction` takes.
 
     A `StatePrep` on unused wires stays whole, up to `widest_preparation` wires. Unless
     `fixed_bits`, a `BasisState` becomes rotations, so that other bits need no new compilation.
@@ -50,7 +50,8 @@ def decomposed(
             if not isinstance(op, Operator):
                 raise TypeError(f"A circuit must hold PennyLane operators, but holds {op!r}.")
             stays = isinstance(op, qml.StatePrep) and used.isdisjoint(op.wires)
-            if stays and len(op.wires) <= (widest_preparation or len(op.wires)):
+            is_too_wide = widest_preparation is not None and len(op.wires) > widest_preparation
+            if stays and not is_too_wide:
                 result.append(_dense(op))
             else:
                 result += _parts(op, fixed_bits)
@@ -99,7 +100,7 @@ def _decomposition(op: Any, fixed_bits: bool) -> Iterable[Operator]:
         return [Mottonen(_dense(op).data[0], wires=op.wires, origin=op.name)]
     if isinstance(op, qml.ops.Exp):
         return matrices.exponential(op)
-    if isinstance(op, qml.ops.Pow) and (parts := matrices.power(op)) is not None:
+    if isinstance(op, qml.ops.Pow) and (parts := matrices.power_as_matrix(op)) is not None:
         return parts
     if isinstance(op, qml.ops.SProd) and op.wires and not isinstance(op.base, qml.Projector):
         return matrices.scaled(op)
@@ -160,5 +161,5 @@ def _basis_rotation(op: Any) -> list[Operator]:
 
 def _bit_rotations(bits: Any, wires: Any) -> list[Operator]:
     """X where a bit is 1. PennyLane cannot check traced bits, so other numbers give NaN here."""
-    angles = array_module(bits).where((bits == 0) | (bits == 1), np.pi * bits, np.nan)
+    angles = numpy_unless_jax(bits).where((bits == 0) | (bits == 1), np.pi * bits, np.nan)
     return [*map(qml.RX, angles, wires), qml.GlobalPhase(-angles.sum() / 2)]

@@ -19,7 +19,7 @@ from pennylane.math import Interface
 from pennylane.measurements import ClassicalShadowMP, SampleMeasurement, ShadowExpvalMP
 from pennylane.tape import QuantumScript
 
-from qjax._interop.pennylane import job, readout
+from qjax._interop.pennylane import execution, readout
 from qjax._interop.pennylane.derivatives import Trainable
 from qjax._interop.pennylane.operations import GATES
 from qjax._interop.pennylane.values import is_differentiated
@@ -32,7 +32,7 @@ _SHADOWS = (ClassicalShadowMP, ShadowExpvalMP)
 
 @qml.transform
 def _prepare(tape: QuantumScript, wires: Any) -> Any:
-    tape = job.prepared(tape, wires, NAME)
+    tape = execution.prepared(tape, wires, NAME)
     if any(isinstance(measurement, _SHADOWS) for measurement in tape.measurements):
         return qml.transforms.broadcast_expand(tape)
     return (tape,), null_postprocessing
@@ -49,7 +49,7 @@ def _differentiable_readout(tape: QuantumScript) -> Any:
 
 def _has_device_gradient(measurement: Any) -> bool:
     data = () if measurement.obs is None else measurement.obs.data
-    return job.is_direct(measurement) and not any(map(is_differentiated, data))
+    return execution.is_direct(measurement) and not any(map(is_differentiated, data))
 
 
 def _autograd_order(value: Any) -> int:
@@ -145,8 +145,10 @@ class QjaxQubit(Device):
 
     def setup_execution_config(self, config: Any = None, circuit: Any = None) -> ExecutionConfig:
         """Every name for an exact gradient means qjax's adjoint method."""
-        config = config or ExecutionConfig()
-        is_traced_through = config.interface in _JAX and not (circuit is not None and circuit.shots)
+        if config is None:
+            config = ExecutionConfig()
+        has_shots = circuit is not None and bool(circuit.shots)
+        is_traced_through = config.interface in _JAX and not has_shots
         config = dataclasses.replace(config, convert_to_numpy=not is_traced_through)
         if not self.supports_derivatives(config, circuit):
             return config
@@ -184,7 +186,7 @@ class QjaxQubit(Device):
     @contextlib.contextmanager
     def _on_host(self) -> Iterator[Any]:
         """Gives the dtype for NumPy parameters, whatever JAX's mode and whatever it is tracing."""
-        dtype = np.dtype(self._c_dtype or np.complex128)
+        dtype = np.dtype(np.complex128 if self._c_dtype is None else self._c_dtype)
         with jax.enable_x64(dtype == np.complex128), jax.core.eval_context():
             yield dtype
 
@@ -193,8 +195,8 @@ class QjaxQubit(Device):
         return tuple(self._execute(tape, bool(expects_vjp)) for tape in circuits)
 
     def _execute(self, tape: QuantumScript, expects_vjp: bool) -> Any:
-        tape = job.prepared(tape, self.wires, NAME)
-        if job.reads_directly(tape):
+        tape = execution.prepared(tape, self.wires, NAME)
+        if execution.reads_directly(tape):
             return self._simulate(tape, expects_vjp)
         if tape.shots:
             tape, read = readout.through_samples(tape, self._rng)
@@ -204,18 +206,18 @@ class QjaxQubit(Device):
 
     def _simulate(self, tape: QuantumScript, expects_vjp: bool) -> Any:
         if any(isinstance(value, jax.Array) for value in tape.get_parameters(trainable_only=False)):
-            return job.as_result(job.pack(tape, self._c_dtype).run())
+            return execution.as_result(execution.pack(tape, self._c_dtype).run())
         with self._on_host() as dtype:
             if expects_vjp and tape.trainable_params:
                 # Another thread may replace the stored tape at any time, so it is not read back.
                 trainable = Trainable(tape, dtype)
                 self._last_executed = trainable
                 return trainable.result()
-            return job.as_result([np.array(x)[()] for x in job.pack(tape, dtype).run()])
+            return execution.as_result([np.array(x)[()] for x in execution.pack(tape, dtype).run()])
 
     def _trainable(self, tape: QuantumScript, dtype: Any) -> Trainable:
-        ready = job.prepared(tape, self.wires, NAME)
-        if ready.operations != tape.operations or not job.reads_directly(ready):
+        ready = execution.prepared(tape, self.wires, NAME)
+        if ready.operations != tape.operations or not execution.reads_directly(ready):
             raise qml.exceptions.DeviceError(
                 f"{NAME} differentiates exact tapes of its own gates and measurements. Apply "
                 "the device's preprocess_transforms first, with gradient_method='adjoint'."
@@ -237,11 +239,13 @@ class QjaxQubit(Device):
 
     def compute_derivatives(self, circuits: Any, execution_config: Any = None) -> Any:
         jacobians = self._jacobians(circuits)
-        return tuple(job.as_result([job.as_result(row) for row in rows]) for rows in jacobians)
+        return tuple(
+            execution.as_result([execution.as_result(row) for row in rows]) for rows in jacobians
+        )
 
     def compute_jvp(self, circuits: Any, tangents: Any, execution_config: Any = None) -> Any:
         def along(row: tuple[Any, ...], tangent: Any) -> Any:
             return sum(np.tensordot(entry, t, np.ndim(t)) for entry, t in zip(row, tangent))
 
         pairs = zip(self._jacobians(circuits), tangents)
-        return tuple(job.as_result([along(row, t) for row in rows]) for rows, t in pairs)
+        return tuple(execution.as_result([along(row, t) for row in rows]) for rows, t in pairs)

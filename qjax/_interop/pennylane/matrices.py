@@ -12,7 +12,9 @@ import scipy.linalg
 from pennylane.operation import Operation, Operator
 
 from qjax._circuit.terms import MAX_DENSE_WIRES
+from qjax._circuit.unitarity import DECLARED_SLACK
 from qjax._circuit.values import is_unitary
+from qjax._interop.eigenphases import eigenphases
 from qjax._interop.pennylane.operations import (
     AnyMatrix,
     Exponential,
@@ -27,7 +29,6 @@ from qjax._interop.pennylane.values import (
     may_vary,
     plain,
 )
-from qjax._interop.phases import eigenphases
 
 # Up to this width a dense matrix is cheap enough to be chosen over a circuit.
 _CHEAP_MATRIX_WIRES = 8
@@ -78,7 +79,7 @@ def scaled(op: Any) -> list[Operator]:
     return [op.base, _any_matrix(qml.s_prod(op.scalar, qml.I(wire)).matrix(), wire, op.name)]
 
 
-def power(op: Any) -> list[Operator] | None:
+def power_as_matrix(op: Any) -> list[Operator] | None:
     """A `Pow` as one matrix, or None where PennyLane's decomposition is right and short."""
     if not op.base.has_matrix or len(op.wires) > _CHEAP_MATRIX_WIRES or np.ndim(op.z):
         return None
@@ -91,6 +92,7 @@ def power(op: Any) -> list[Operator] | None:
     makes_copies = type(op.base).pow is Operator.pow
     if not makes_copies or op.z <= _MOST_COPIES:
         return None
+    # This is exponentiation by squaring, with `@` alone so that any framework can follow it.
     product = matrix = matrix_of(op.base)
     for bit in f"{int(op.z):b}"[1:]:
         product = product @ product
@@ -102,7 +104,7 @@ def power(op: Any) -> list[Operator] | None:
 def _varying_power(op: Any) -> list[Operator] | None:
     """The principal power of a fixed gate, as the exponential of its logarithm."""
     matrix = np.asarray(plain(matrix_of(op.base)), complex)
-    if matrix.ndim > 2 or not is_unitary(matrix, slack=1e-5):
+    if matrix.ndim > 2 or not is_unitary(matrix, slack=DECLARED_SLACK):
         return None
     phases, basis = eigenphases(matrix)
     logarithm = (1j * phases * basis) @ basis.conj().T
@@ -126,9 +128,8 @@ def exponential(op: Any) -> list[Operator]:
                 coefficient, generator, wires=op.wires, origin=op.name, stays_unitary=stays_unitary
             )
         ]
-    exponent = np.asarray(plain(coefficient), complex)[..., None, None] * np.asarray(
-        plain(generator)
-    )
+    scale = np.asarray(plain(coefficient), complex)[..., None, None]
+    exponent = scale * np.asarray(plain(generator))
     return [AnyMatrix(scipy.linalg.expm(exponent), wires=op.wires, origin=op.name)]
 
 
@@ -143,14 +144,18 @@ def _commuting_factors(op: Any) -> list[Operator] | None:
 
     factors = []
     for word, weight in sentence.items():
-        angle = time * (2 * (weight if may_vary(weight) else _constant(weight)))
+        if not may_vary(weight):
+            weight = _constant(weight)
+        angle = time * (2 * weight)
         if not may_vary(angle):
             angle = _constant(angle)
         letters, wires = "".join(word.values()), list(word)
         # A complex angle that varies is no rotation even where it is real: its derivative may not
         # be real, and nothing here can tell.
         if np.iscomplexobj(plain(angle)) and op.wires:
-            factors.append(WordExponential(-0.5j * angle, letters or "I", wires or op.wires[:1]))
+            if not word:
+                letters, wires = "I", op.wires[:1]  # A matrix needs a wire to act on.
+            factors.append(WordExponential(-0.5j * angle, letters, wires))
         elif word:
             factors.append(qml.PauliRot(angle, letters, wires))
         else:
@@ -180,6 +185,7 @@ def _commute(words: Sequence[Any], wires: Any) -> bool:
         swapped = signs << width | flips
         if any((swapped & other).bit_count() % 2 for other in basis):
             return False
+        # Gaussian elimination over the bits leaves zero of a word that the basis already spans.
         remainder = flips << width | signs
         for other in basis:
             remainder = min(remainder, remainder ^ other)

@@ -14,7 +14,14 @@ from qjax._circuit.values import is_traced
 from qjax._interop.pennylane.matrices import matrix_of
 from qjax._interop.pennylane.operations import Places, describe
 from qjax._interop.pennylane.sparse import sparse_observable
-from qjax._interop.pennylane.values import Checks, array_module, is_real, known, plain
+from qjax._interop.pennylane.values import (
+    HERMITIAN_TOLERANCE,
+    Checks,
+    is_real,
+    known,
+    numpy_unless_jax,
+    plain,
+)
 
 _PAULIS = (qml.I, qml.X, qml.Y, qml.Z, qml.H)
 _MATRICES = (qml.Hermitian, qml.Projector, qml.SparseHamiltonian)
@@ -64,7 +71,7 @@ def read_observable(op: Any, places: Places, checks: Checks) -> Observable:
 def _check_hermitian(op: Any, matrix: Any, checks: Checks) -> None:
     error = abs(matrix - matrix.conj().mT).max()
     checks.require(
-        error <= 1e-5 * abs(matrix).max(),
+        error <= HERMITIAN_TOLERANCE * abs(matrix).max(),
         f"The observable is not Hermitian: the matrix of {describe(op)} differs from its conjugate "
         "transpose. Measure (matrix + matrix.conj().T) / 2 for its Hermitian part.",
     )
@@ -72,7 +79,7 @@ def _check_hermitian(op: Any, matrix: Any, checks: Checks) -> None:
 
 def _pauli_sum(sentence: Any, places: Places, checks: Checks) -> Observable:
     values = [plain(value) for value in sentence.values()]
-    coefficients = array_module(*values).array(values)
+    coefficients = numpy_unless_jax(*values).array(values)
     if np.iscomplexobj(coefficients):
         numbers = known(coefficients)
         worst = 0 if is_traced(numbers) else np.abs(numbers.imag).argmax()

@@ -1,9 +1,8 @@
-"""The PennyLane operations that qjax has a gate for, read as steps."""
+"""The PennyLane operations that qjax has a gate for, read as instructions."""
 
 # PennyLane makes its names at run time, and the types inferred for them are wrong.
 # pyright: reportAttributeAccessIssue=false, reportArgumentType=false
 
-import functools
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -15,21 +14,22 @@ from pennylane.operation import Operation
 from pennylane.ops import Adjoint
 
 from qjax._circuit import gates, register_gates
-from qjax._circuit.actions import LETTERS
+from qjax._circuit.actions import word_matrix
 from qjax._circuit.circuit import adjoint
 from qjax._circuit.gate import Gate
 from qjax._circuit.values import is_hermitian, is_traced, is_unitary
 from qjax._circuit.wires import as_wires
+from qjax._interop.instructions import GateKind, Instruction
 from qjax._interop.pennylane.preparation import mottonen, reflection
-from qjax._interop.pennylane.values import Checks, array_module, known, plain
-from qjax._interop.steps import Kind, Step
+from qjax._interop.pennylane.values import Checks, known, numpy_unless_jax, plain
 
 Places = Mapping[Hashable, int]  # the wire of each label
 
+# The exponential of a longer word is not a dense matrix, whose size grows fourfold with a letter.
 _WIDEST_DENSE_WORD = 5
 
 
-class _Part(Operation):
+class _OwnOperation(Operation):
     """An operation of qjax's own.
 
     `origin` names the user's operator, for errors. `stays_unitary` is False if the matrix may be
@@ -43,19 +43,19 @@ class _Part(Operation):
         self.hyperparameters.update(origin=origin, stays_unitary=stays_unitary)
 
 
-class GateMatrix(_Part):
+class GateMatrix(_OwnOperation):
     """The matrix of a gate, which has to be unitary."""
 
     ndim_params = (2,)  # pyright: ignore
 
 
-class AnyMatrix(_Part):
+class AnyMatrix(_OwnOperation):
     """The matrix of an operator that need not be unitary, such as a sum."""
 
     ndim_params = (2,)  # pyright: ignore
 
 
-class UnitaryCheck(_Part):
+class UnitaryCheck(_OwnOperation):
     """No gate, but a template's matrix, which its decomposition takes to be unitary."""
 
     ndim_params = (2,)  # pyright: ignore
@@ -75,13 +75,13 @@ class WordExponential(Operation):
         self.hyperparameters["pauli_word"] = pauli_word
 
 
-class Exponential(_Part):
+class Exponential(_OwnOperation):
     """`exp(coefficient * matrix)`, left to JAX because PennyLane's is wrong under autograd."""
 
     ndim_params = (0, 2)  # pyright: ignore
 
 
-class Mottonen(_Part):
+class Mottonen(_OwnOperation):
     """The unitary that PennyLane's decompositions of a state preparation multiply to."""
 
     ndim_params = (1,)  # pyright: ignore
@@ -89,7 +89,9 @@ class Mottonen(_Part):
 
 def _matrix_gate(matrix: Any, was_unitary: bool, wires: Any) -> Gate:
     """`was_unitary` carries what was known of a matrix across `jax.jit`."""
-    return gates.Operator(matrix, wires, unitary=(was_unitary and is_traced(matrix)) or None)
+    if was_unitary and is_traced(matrix):
+        return gates.Operator(matrix, wires, unitary=True)
+    return gates.Operator(matrix, wires)
 
 
 def _exponential_gate(coefficient: Any, matrix: Any, was_unitary: bool, wires: Any) -> Gate:
@@ -105,9 +107,9 @@ def _word_exponential_gate(coefficient: Any, word: str, wires: Any) -> Any:
         letter, axis = {"X": "YZ", "Y": "ZX", "Z": "XY"}[word[0]]
         turn = gates.PauliRot(np.pi / 2, axis + word[1:], wires)
         return [turn, _word_exponential_gate(coefficient, letter, wires[:1]), adjoint(turn)]
-    xp = array_module(coefficient)
+    xp = numpy_unless_jax(coefficient)
     dtype = xp.result_type(coefficient, np.complex64) if xp is jnp else complex
-    pauli = functools.reduce(np.kron, (LETTERS[letter] for letter in word))
+    pauli = word_matrix(word)
     identity = np.eye(len(pauli))
     # These project on the word's eigenvalues 1 and -1.
     plus, minus = (xp.asarray((identity + sign * pauli) / 2, dtype) for sign in (1, -1))
@@ -119,7 +121,7 @@ def _no_gate(matrix: Any, wires: Any) -> Any:
 
 
 def _diagonal_gate(entries: Any, wires: Any) -> Gate:
-    return gates.Diagonal(array_module(entries).angle(entries), wires)
+    return gates.Diagonal(numpy_unless_jax(entries).angle(entries), wires)
 
 
 def _multiplexer_gate(angles: Any, axis: str, wires: Any) -> Gate:
@@ -160,14 +162,14 @@ _RANKS = {
 }
 
 
-def broadcast_flags(kind: Kind, parameters: Any) -> tuple[bool, ...]:
+def broadcast_flags(kind: GateKind, parameters: Any) -> tuple[bool, ...]:
     """Whether each parameter has a batch axis."""
     ranks = _RANKS.get(kind.make, (0, 0, 0))
     return tuple(getattr(value, "ndim", 0) > rank for value, rank in zip(parameters, ranks))
 
 
 def name_of(op: Any) -> str:
-    return op.hyperparameters["origin"] if isinstance(op, _Part) else op.name
+    return op.hyperparameters["origin"] if isinstance(op, _OwnOperation) else op.name
 
 
 def describe(op: Any) -> str:
@@ -175,17 +177,17 @@ def describe(op: Any) -> str:
     return f"{name_of(op)} on wires {op.wires.tolist()}"
 
 
-def read_step(op: Any, places: Places, checks: Checks) -> Step:
-    """The step of an operator that `decomposed` gave."""
+def read_instruction(op: Any, places: Places, checks: Checks) -> Instruction:
+    """The instruction of an operator that `decomposed` gave."""
     make = GATES.get(type(op))
     if make is None and isinstance(op, qml.StatePrep):
         make = reflection
     if make is None:
-        kind, wires, parameters = read_step(op.base, places, checks)
+        kind, wires, parameters = read_instruction(op.base, places, checks)
         if isinstance(op, Adjoint):
-            return Step(kind.inverted(), wires, parameters)
+            return Instruction(kind.inverted(), wires, parameters)
         controls = (places[label] for label in op.control_wires)
-        return Step(kind.controlled(controls, op.control_values), wires, parameters)
+        return Instruction(kind.controlled(controls, op.control_values), wires, parameters)
 
     parameters = tuple(map(plain, op.data))
     if make in _RANKS and make is not _multiplexer_gate:
@@ -194,7 +196,7 @@ def read_step(op: Any, places: Places, checks: Checks) -> Step:
         message = f"An angle of {describe(op)} must be real, but is complex. Pass its real part."
         parameters = tuple(checks.real_part(angle, message) for angle in parameters)
     wires = () if make is gates.GlobalPhase else tuple(places[label] for label in op.wires)
-    return Step(Kind(make, _options(op, make, parameters)), wires, parameters)
+    return Instruction(GateKind(make, _options(op, make, parameters)), wires, parameters)
 
 
 def _check_array(op: Any, array: Any, checks: Checks) -> None:

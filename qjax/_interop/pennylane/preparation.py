@@ -17,7 +17,7 @@ from qjax._circuit.gates import RY, Diagonal, Operator
 from qjax._circuit.register_gates import MuxRY
 from qjax._circuit.values import is_traced
 from qjax._circuit.wires import Wires, as_wires
-from qjax._interop.pennylane.values import array_module
+from qjax._interop.pennylane.values import numpy_unless_jax
 
 
 def amplitudes_of(state: Any, normalize: bool) -> Any:
@@ -30,10 +30,11 @@ def amplitudes_of(state: Any, normalize: bool) -> Any:
 def reflection(state: Any, normalize: bool, wires: Any) -> Gate:
     """One dense matrix whose first column is `state`."""
     state = amplitudes_of(state, normalize)
-    xp = array_module(state)
+    xp = numpy_unless_jax(state)
     # Any phase is right, and this one keeps the mirror's normal away from zero.
     phase = xp.exp(1j * xp.angle(jax.lax.stop_gradient(state[0]) if xp is jnp else state[0]))
-    normal = state + phase * (np.arange(len(state)) == 0)
+    zero_state = np.arange(len(state)) == 0  # Booleans have no say in the dtype.
+    normal = state + phase * zero_state
     mirror = xp.outer(normal, normal.conj()) / normal[0].conj()
     return Operator(mirror - phase * np.eye(len(state), dtype=bool), wires)
 

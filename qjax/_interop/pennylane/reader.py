@@ -18,10 +18,10 @@ from qjax._circuit.circuit import Circuit
 from qjax._circuit.gates import Operator
 from qjax._circuit.observables import Observable
 from qjax._circuit.wires import as_width
-from qjax._interop.pennylane import job, readout
+from qjax._interop.pennylane import execution, readout
 from qjax._interop.pennylane.decomposition import decomposed
 from qjax._interop.pennylane.observables import is_observable, read_observable
-from qjax._interop.pennylane.operations import Places, broadcast_flags, name_of, read_step
+from qjax._interop.pennylane.operations import Places, broadcast_flags, name_of, read_instruction
 from qjax._interop.pennylane.recording import unrecorded
 from qjax._interop.pennylane.values import Checks
 
@@ -31,7 +31,7 @@ _WIDEST_PREPARATION = 10
 Order = Sequence[Hashable] | None
 
 
-def read(x: Any, wire_order: Iterable[Hashable] | None) -> Any:
+def read_pennylane(x: Any, wire_order: Iterable[Hashable] | None) -> Any:
     order = None if wire_order is None else list(wire_order)
     if order is not None and len(set(order)) < len(order):
         raise ValueError(f"The labels of wire_order must be distinct, but got {order}.")
@@ -60,7 +60,9 @@ def _like(original: Callable[..., Any], function: Callable[..., Any]) -> Callabl
 
 
 def _places(labels: Iterable[Hashable], order: Order) -> Places:
-    places = {label: wire for wire, label in enumerate(order or ())}
+    places: dict[Hashable, int] = {}
+    if order is not None:
+        places = {label: wire for wire, label in enumerate(order)}
     for label in labels:
         if order is None and isinstance(label, int | np.integer) and label >= 0:
             places[label] = int(label)
@@ -91,14 +93,14 @@ def _circuit(tape: QuantumScript, order: Order) -> Circuit:
         1 + max(places.values(), default=0), "The number of wires of the circuit", MAX_WIRES
     )
     checks = Checks()
-    steps = [read_step(op, places, checks) for op in operations]
-    for op, step in zip(operations, steps):
-        if any(broadcast_flags(step.kind, step.parameters)):
+    instructions = [read_instruction(op, places, checks) for op in operations]
+    for op, instruction in zip(operations, instructions):
+        if any(broadcast_flags(instruction.kind, instruction.parameters)):
             raise ValueError(
                 f"{name_of(op)} is broadcast over a batch, but a Circuit describes one sample. "
                 "Use jax.vmap for a batch, or convert a QNode."
             )
-    gates = [step.build() for step in steps]
+    gates = [instruction.build() for instruction in instructions]
     if (validity := checks.factor()) is not None:
         # The compiler cannot know that this matrix is unitary, so it never leaves it out.
         gates.insert(0, Operator(validity * np.eye(2, dtype=bool), min(places.values(), default=0)))
@@ -133,13 +135,14 @@ def _measuring_function(qnode: Any, order: Order) -> Callable[..., Any]:
 
 
 def _execute(tape: QuantumScript, wires: Any) -> Any:
-    tape, finish = job.prepared(tape, wires, "from_pennylane"), lambda result: result
+    tape = execution.prepared(tape, wires, "from_pennylane")
     for measurement in tape.measurements:
         if not isinstance(measurement, qml.measurements.StateMeasurement):
             raise ValueError(
                 f"{measurement} needs shots, but from_pennylane gives exact results. Convert the "
                 "quantum function and call qjax.sample, or use the device qjax.qubit."
             )
-    if not job.reads_directly(tape):
-        tape, finish = readout.through_state(tape)
-    return finish(job.as_result(job.pack(tape).run()))
+    if execution.reads_directly(tape):
+        return execution.as_result(execution.pack(tape).run())
+    tape, finish = readout.through_state(tape)
+    return finish(execution.as_result(execution.pack(tape).run()))

@@ -1,4 +1,4 @@
-"""The measurements that are read from the final state once a job has computed it."""
+"""The measurements that are read from the final state once qjax has computed it."""
 
 # PennyLane makes its names at run time, and the types inferred for them are wrong.
 # pyright: reportAttributeAccessIssue=false, reportArgumentType=false, reportCallIssue=false
@@ -28,7 +28,7 @@ from pennylane.tape import QuantumScript
 from qjax._analysis.states import density_matrix, entropy, purity
 from qjax._api.run import probs
 from qjax._circuit.values import is_traced
-from qjax._interop.pennylane import job
+from qjax._interop.pennylane import execution
 from qjax._interop.pennylane.matrices import matrix_of
 from qjax._interop.pennylane.observables import read_observable
 from qjax._interop.pennylane.recording import unrecorded
@@ -40,12 +40,12 @@ _NORM_TOLERANCE = 0.02
 # These sum over the wires that they leave out.
 _OF_SOME_WIRES = (ProbabilityMP, DensityMatrixMP, PurityMP, VnEntropyMP, MutualInfoMP)
 
-Reader = Callable[[Any], Any]
+Postprocessing = Callable[[Any], Any]
 
 
 def through_state(
-    tape: QuantumScript, is_direct: Callable[[Any], bool] = job.is_direct
-) -> tuple[QuantumScript, Reader]:
+    tape: QuantumScript, is_direct: Callable[[Any], bool] = execution.is_direct
+) -> tuple[QuantumScript, Postprocessing]:
     """An exact tape of the direct measurements and the state, and how to get the others from it."""
     flags = [is_direct(m) for m in tape.measurements]
     direct = [m for m, flag in zip(tape.measurements, flags) if flag]
@@ -57,13 +57,15 @@ def through_state(
         tensor, is_batched = _as_tensor(amplitudes, len(state.wires))
         with unrecorded():
             other_results = [_measure(m, tensor, is_batched) for m in others]
-        remaining = {True: iter(direct_results), False: iter(other_results)}
-        return job.as_result([next(remaining[flag]) for flag in flags])
+        from_direct, from_state = iter(direct_results), iter(other_results)
+        return execution.as_result([next(from_direct if flag else from_state) for flag in flags])
 
     return tape.copy(measurements=[*direct, state]), read
 
 
-def through_samples(tape: QuantumScript, rng: np.random.Generator) -> tuple[QuantumScript, Reader]:
+def through_samples(
+    tape: QuantumScript, rng: np.random.Generator
+) -> tuple[QuantumScript, Postprocessing]:
     """An exact tape of the state, and how PennyLane draws the tape's shots from that."""
     measurements, state = _on_state(tape.measurements, tape)
     readout = QuantumScript([], measurements, tape.shots)
@@ -80,12 +82,12 @@ def through_samples(tape: QuantumScript, rng: np.random.Generator) -> tuple[Quan
 
 def _on_state(measurements: list[Any], tape: QuantumScript) -> tuple[list[Any], StateMP]:
     """The measurements with wires that count the state's axes, and the request for that state."""
-    labels = job.simulated_labels(tape)
+    labels = execution.simulated_labels(tape)
     places = {label: wire for wire, label in enumerate(labels)}
     with unrecorded():
         for m in measurements:
             # PennyLane would measure the real part of an observable that is not Hermitian.
-            if _is_moment(m) and m.obs.has_matrix and not job.is_applied(m.obs):
+            if _is_moment(m) and m.obs.has_matrix and not execution.is_applied(m.obs):
                 read_observable(m.obs, places, Checks())
         return [m.map_wires(places) for m in measurements], StateMP(wires=qml.wires.Wires(labels))
 
@@ -144,12 +146,13 @@ def _reduced_by_qjax(measurement: Any, state: jax.Array) -> jax.Array:
 
 def _reduced_by_framework(measurement: Any, state: Any, is_batched: bool) -> Any:
     """PennyLane would first build the density matrix of all the wires."""
-    all_wires = range(qml.math.ndim(state) - is_batched)
+    batch_ndim = 1 if is_batched else 0
+    all_wires = range(qml.math.ndim(state) - batch_ndim)
 
     def reduced(wires: Sequence[int]) -> Any:
         others = [wire for wire in all_wires if wire not in wires]
-        axes = [*range(is_batched), *(wire + is_batched for wire in (*wires, *others))]
-        shape = (*qml.math.shape(state)[:is_batched], 1 << len(wires), 1 << len(others))
+        axes = [*range(batch_ndim), *(batch_ndim + wire for wire in (*wires, *others))]
+        shape = (*qml.math.shape(state)[:batch_ndim], 1 << len(wires), 1 << len(others))
         rows = qml.math.reshape(qml.math.transpose(state, axes), shape)
         return rows @ qml.math.conj(qml.math.swapaxes(rows, -1, -2))
 
@@ -180,13 +183,16 @@ def _information(measurement: Any, nats: Callable[[list[int]], Any]) -> Any:
         sides: Any = measurement.raw_wires
         first, second = (side.tolist() for side in sides)
         result = nats(first) + nats(second) - result
-    return result / math.log(measurement.log_base or math.e)
+    base = measurement.log_base if measurement.log_base else math.e
+    return result / math.log(base)
 
 
 def _moment(measurement: Any, state: Any, is_batched: bool) -> Any:
+    batch_ndim = 1 if is_batched else 0
+    wire_axes = tuple(range(batch_ndim, qml.math.ndim(state)))
+
     def overlap(left: Any, right: Any) -> Any:
-        axes = tuple(range(is_batched, qml.math.ndim(state)))
-        return qml.math.real(qml.math.sum(qml.math.conj(left) * right, axis=axes))
+        return qml.math.real(qml.math.sum(qml.math.conj(left) * right, axis=wire_axes))
 
     # PennyLane would diagonalise the observable, which loses the gradient by its parameters.
     product = _applied(measurement.obs, state, is_batched)
@@ -194,7 +200,7 @@ def _moment(measurement: Any, state: Any, is_batched: bool) -> Any:
     if type(measurement) is ExpectationMP:
         return mean
     # Taking the mean off first avoids the cancellation in ⟨H²⟩ - ⟨H⟩².
-    padding = [1] * (qml.math.ndim(state) - is_batched)
+    padding = [1] * len(wire_axes)
     deviation = product - qml.math.reshape(mean, (*qml.math.shape(mean), *padding)) * state
     return overlap(deviation, deviation)
 

@@ -1,7 +1,7 @@
 """Observables whose dense matrix would be far larger than they are.
 
-A job applies a sparse matrix, or a projector on a state, straight to the final state. Where an
-`Observable` is needed, a sparse matrix becomes Pauli words.
+In a tape, a sparse matrix or a projector on a state is applied straight to the final state. Where
+an `Observable` is needed, a sparse matrix becomes Pauli words.
 """
 
 from typing import Any, NamedTuple
@@ -14,10 +14,11 @@ from qjax._arrays.indexing import reorder_wires
 from qjax._circuit.observables import DiagonalObservable, Hermitian, Observable, PauliSum
 from qjax._circuit.wires import Wires
 from qjax._interop.pennylane.operations import describe
-from qjax._interop.pennylane.values import UnsupportedError
+from qjax._interop.pennylane.values import HERMITIAN_TOLERANCE, UnsupportedError
 
-_MOST_WORDS = 100_000
+# Up to this width, a matrix of too many words becomes a dense one, of at most 256 MiB.
 _WIDEST_DENSE = 12
+_MOST_WORDS = 100_000  # A wider matrix of more words than this is refused.
 
 
 class SparseMatrix(NamedTuple):
@@ -31,7 +32,7 @@ class SparseMatrix(NamedTuple):
     def of(cls, op: Any) -> "SparseMatrix":
         matrix = op.data[0].astype(complex)  # This copies, so the user's matrix is left alone.
         matrix.sum_duplicates()
-        if not abs(matrix - matrix.conj().T).max() <= 1e-5 * abs(matrix).max():
+        if not abs(matrix - matrix.conj().T).max() <= HERMITIAN_TOLERANCE * abs(matrix).max():
             raise UnsupportedError(
                 f"The observable is not Hermitian: the matrix of {describe(op)} differs from its "
                 "conjugate transpose. Measure (H + H.conj().T) / 2 for its Hermitian part."
@@ -84,20 +85,34 @@ def sparse_observable(op: Any, wires: Wires) -> Observable:
         line, is_on_line = np.zeros(size, complex), all_flips == flips
         line[rows[is_on_line]] = values[is_on_line]
         weights = _walsh_hadamard(line) / size
+        # Weights that are only the transform's rounding give no word.
         (all_signs,) = np.nonzero(np.abs(weights) > 1e-15 * np.abs(line).max())
         if flips == 0 and len(all_signs) > len(wires) ** 2:
+            # A diagonal of more words than an Ising model has is cheaper as one table.
             diagonal = DiagonalObservable(np.real(line), wires)
             continue
         if len(words) + len(all_signs) > most_words:
             return _dense_observable(op, wires)
         for signs in all_signs.tolist():
             # Y is -i times Z X.
-            coefficients.append((weights[signs] * 1j ** ((flips & signs).bit_count() % 4)).real)
-            shifts = reversed(range(len(wires)))
-            words.append("".join("IXZY"[(flips >> i & 1) + 2 * (signs >> i & 1)] for i in shifts))
+            num_ys = (flips & signs).bit_count()
+            coefficients.append((weights[signs] * 1j ** (num_ys % 4)).real)
+            words.append(_word_of_masks(flips, signs, len(wires)))
     on = [tuple(wire for wire, letter in zip(wires, word) if letter != "I") for word in words]
     words = [word.replace("I", "") for word in words]
     return PauliSum.from_words(np.array(coefficients), words, on) + diagonal
+
+
+def _word_of_masks(flips: int, signs: int, width: int) -> str:
+    """The Pauli word that flips the bits `flips`, and takes its sign from the bits `signs`."""
+    letters = []
+    for bit in reversed(range(width)):
+        is_flipped, is_signed = (flips >> bit) & 1, (signs >> bit) & 1
+        if is_flipped:
+            letters.append("Y" if is_signed else "X")
+        else:
+            letters.append("Z" if is_signed else "I")
+    return "".join(letters)
 
 
 def _dense_observable(op: Any, wires: Wires) -> Observable:

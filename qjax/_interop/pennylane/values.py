@@ -10,10 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 import pennylane as qml
 
-from qjax._circuit.values import is_traced
+from qjax._circuit.values import ROUNDINGS, is_traced
 
 # A matrix or a state that was typed with four digits passes.
 UNITARY_TOLERANCE = 1e-3
+# This is relative to the largest entry. A matrix that was computed in single precision passes.
+HERMITIAN_TOLERANCE = 1e-5
 
 
 class UnsupportedError(qml.exceptions.DeviceError, ValueError):
@@ -45,7 +47,7 @@ def known(value: Any) -> Any:
     return value if concrete is None else np.asarray(concrete)
 
 
-def array_module(*values: Any) -> Any:
+def numpy_unless_jax(*values: Any) -> Any:
     """NumPy, which keeps double precision and compiles nothing, unless a value is JAX's."""
     return jnp if any(isinstance(value, jax.Array) for value in values) else np
 
@@ -53,10 +55,13 @@ def array_module(*values: Any) -> Any:
 def is_real(value: Any) -> Any:
     """Whether the imaginary parts of a plain value are no more than rounding."""
     value = known(value)
-    xp = array_module(value)
+    xp = numpy_unless_jax(value)
     largest = xp.abs(value).max(initial=0)
-    rounding = 30 * np.finfo(np.result_type(value.dtype, np.complex64)).eps * largest
-    tolerance = 1e-14 + xp.maximum(rounding, 1e-7 * xp.minimum(largest, 1))
+    rounding = ROUNDINGS * np.finfo(np.result_type(value.dtype, np.complex64)).eps * largest
+    # Doubles may have been computed in single precision, but a huge one must not excuse a whole
+    # imaginary part. The 1e-14 is for numbers that have cancelled, of which only rounding is left.
+    single_rounding = 1e-7 * xp.minimum(largest, 1)
+    tolerance = 1e-14 + xp.maximum(rounding, single_rounding)
     return ~(xp.abs(value.imag) > tolerance).any()
 
 
@@ -96,7 +101,7 @@ class Checks:
 
     def require_unitary(self, matrix: Any, message: str) -> None:
         matrix = known(matrix)
-        xp = array_module(matrix)
+        xp = numpy_unless_jax(matrix)
         precision = {"precision": "highest"} if xp is jnp else {}
         product = xp.matmul(matrix.conj().mT, matrix, **precision)
         self.require_near(product, np.broadcast_to(np.eye(matrix.shape[-1]), matrix.shape), message)

@@ -27,7 +27,9 @@ def with_default_order(tape: QuantumScript) -> tuple[QuantumScript, list[Any]]:
     wires by number if they are 0 to n - 1, and by first use if not.
     """
     operations: list[Any] = list(tape.operations)
-    start = operations[:1] if operations and isinstance(operations[0], StatePrepBase) else []
+    start = []  # A state preparation that comes first is not decomposed.
+    if operations and isinstance(operations[0], StatePrepBase):
+        start = operations[:1]
     acted_on: Labels = dict.fromkeys(label for op in start for label in op.wires)
     with unrecorded():
         operations = [*start, *_expanded(operations[len(start) :], acted_on)]

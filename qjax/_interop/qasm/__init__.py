@@ -1,1 +1,1 @@
-"""OpenQASM text, read and written. The package `qasm3` evaluates programs of version 3."""
+"""OpenQASM text, read and written. Qiskit parses version 2, and `version3` interprets version 3."""

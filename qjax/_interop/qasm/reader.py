@@ -25,11 +25,11 @@ def loads(text: str, folder: Path | None = None) -> Any:
         raise ValueError(f"There is no OpenQASM statement in {text[:60]!r}.{hint}")
     try:
         if _version(code) == 2:
-            return version2.read(code, folder)
+            return version2.read_qasm2(code, folder)
         require("openqasm3", "qiskit")
-        from qjax._interop.qasm3 import program
+        from qjax._interop.qasm.version3.interpreter import read_qasm3
 
-        return program.read(code)
+        return read_qasm3(code)
     except RecursionError:
         raise ValueError("The program nests too deeply to parse. Flatten it.") from None
 

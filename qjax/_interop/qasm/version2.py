@@ -9,8 +9,8 @@ from qiskit import circuit as qc
 from qiskit.circuit import library
 
 from qjax._interop.qasm.text import INCLUDE, code_of, read_file
-from qjax._interop.qiskit import reader
 from qjax._interop.qiskit.limits import check_expansion, check_registers
+from qjax._interop.qiskit.reader import read_qiskit
 
 _REGISTER = re.compile(r"\b([qc])reg\s+\w+\s*\[\s*(\d+)")
 _DEFINITION = re.compile(r"\b(?:gate|opaque)\s+(\w+)")
@@ -18,11 +18,11 @@ _DEFINITION = re.compile(r"\b(?:gate|opaque)\s+(\w+)")
 _DELAY = re.compile(r"\bopaque\s+delay\b")
 
 
-def read(code: str, folder: Path | None) -> Any:
+def read_qasm2(code: str, folder: Path | None) -> Any:
     try:
         circuit = _parse(_with_includes(code, folder, set()))
         _expansion(circuit, {})
-        return reader.read(circuit)
+        return read_qiskit(circuit)
     except QiskitError as error:  # also from a definition, which is evaluated when it is opened
         reason = error.message.removeprefix("<input>:")
         raise ValueError(f"Invalid OpenQASM 2: {reason}") from None
@@ -81,13 +81,15 @@ def _expansion(
     gates = nesting = 0
     check_expansion(gates, level)
     for instruction in circuit.data:
-        size, depth = 0, -1
+        size, depth = 0, -1  # A gate with no definition adds no level.
         if not instruction.is_standard_gate():
             op = instruction.operation
             if op.name in known:
                 size, depth = known[op.name]
             elif isinstance(op, qc.Gate) and op.definition is not None:
-                size, depth = known[op.name] = _expansion(op.definition, known, level + 1)
-        gates, nesting = gates + size + 1, max(nesting, depth + 1)
+                size, depth = _expansion(op.definition, known, level + 1)
+                known[op.name] = (size, depth)
+        gates += 1 + size
+        nesting = max(nesting, depth + 1)
         check_expansion(gates, nesting)
     return gates, nesting

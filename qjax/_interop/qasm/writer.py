@@ -6,7 +6,7 @@ from qiskit import QuantumCircuit, qasm2, qasm3
 
 from qjax._circuit.circuit import Circuit
 from qjax._interop.qiskit.names import OLD_NAMES
-from qjax._interop.qiskit.writer import STANDARD_GATES, write
+from qjax._interop.qiskit.writer import QISKIT_CLASSES, write
 
 _IN_BOTH = "id x y z h s sdg t tdg rx ry rz cx cy cz ch crz ccx"
 _STANDARD_LIBRARY = {
@@ -37,7 +37,7 @@ def _write_flat(flat: QuantumCircuit, circuit: QuantumCircuit, qubits: Any, vers
             name = OLD_NAMES.get(name, name)
         on = [placed[qubit] for qubit in instruction.qubits]
         if instruction.is_standard_gate() and name in _STANDARD_LIBRARY[version]:
-            flat.append(STANDARD_GATES[name](*instruction.params), on, copy=False)
+            flat.append(QISKIT_CLASSES[name](*instruction.params), on, copy=False)
         elif instruction.is_standard_gate() and name == "u":
             _write_euler_rotations(flat, instruction.params, on)
         else:
@@ -52,4 +52,4 @@ def _write_euler_rotations(flat: QuantumCircuit, angles: list[float], qubits: An
     theta, phi, lam = angles
     for name, angle in ("p", lam), ("ry", theta), ("p", phi):
         if angle != 0:
-            flat.append(STANDARD_GATES[name](angle), qubits, copy=False)
+            flat.append(QISKIT_CLASSES[name](angle), qubits, copy=False)

@@ -8,13 +8,13 @@ from qiskit.quantum_info import PauliList, SparsePauliOp
 from qjax._circuit import gates
 from qjax._circuit.gate import Gate
 from qjax._circuit.wires import Wires
+from qjax._interop.instructions import GateKind, Instruction
 from qjax._interop.qiskit.limits import check_matrix_width
 from qjax._interop.qiskit.observables import as_pauli_sum, hermitian
 from qjax._interop.qiskit.parameters import as_angle
-from qjax._interop.steps import Kind, Step
 
 
-def evolution_steps(gate: Any, wires: Wires) -> list[Step]:
+def evolution_instructions(gate: Any, wires: Wires) -> list[Instruction]:
     parts = gate.operator if isinstance(gate.operator, list) else [gate.operator]
     sums = [part if isinstance(part, SparsePauliOp) else as_pauli_sum(part) for part in parts]
     hamiltonian = hermitian(SparsePauliOp.sum(sums), "operator of the PauliEvolutionGate")
@@ -39,19 +39,19 @@ def _all_commute(paulis: PauliList) -> bool:
     return all(np.all(paulis.commutes(paulis[index])) for index in generators)
 
 
-def _rotations(hamiltonian: SparsePauliOp, time: Any, wires: Wires) -> list[Step]:
-    steps = []
+def _rotations(hamiltonian: SparsePauliOp, time: Any, wires: Wires) -> list[Instruction]:
+    instructions = []
     for word, qubits, weight in hamiltonian.to_sparse_list():
         angle = time * float(weight.real)
         if word:
             on = tuple(wires[qubit] for qubit in qubits)
-            steps.append(Step(Kind(gates.PauliRot, (word,)), on, (2 * angle,)))
+            instructions.append(Instruction(GateKind(gates.PauliRot, (word,)), on, (2 * angle,)))
         else:
-            steps.append(Step(Kind(gates.GlobalPhase), (), (angle,)))
-    return steps
+            instructions.append(Instruction(GateKind(gates.GlobalPhase), (), (angle,)))
+    return instructions
 
 
-def _in_eigenbasis(hamiltonian: SparsePauliOp, time: Any, wires: Wires) -> list[Step]:
+def _in_eigenbasis(hamiltonian: SparsePauliOp, time: Any, wires: Wires) -> list[Instruction]:
     energies, basis = np.linalg.eigh(hamiltonian.to_matrix())
 
     def phases(time: Any, wires: Any) -> Gate:
@@ -60,7 +60,7 @@ def _in_eigenbasis(hamiltonian: SparsePauliOp, time: Any, wires: Wires) -> list[
     # In Qiskit's matrices the last qubit is the most significant.
     on = wires[::-1]
     return [
-        Step(Kind(gates.Operator), on, (basis.conj().T,)),
-        Step(Kind(phases), on, (time,)),
-        Step(Kind(gates.Operator), on, (basis,)),
+        Instruction(GateKind(gates.Operator), on, (basis.conj().T,)),
+        Instruction(GateKind(phases), on, (time,)),
+        Instruction(GateKind(gates.Operator), on, (basis,)),
     ]

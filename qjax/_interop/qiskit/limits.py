@@ -6,7 +6,7 @@ from qjax._arrays.planes import MAX_WIRES
 
 MAX_GATES = 1_000_000
 MAX_CLASSICAL_BITS = 10_000
-MAX_NESTING = 64
+MAX_DEFINITION_DEPTH = 64
 MAX_MATRIX_WIRES = 10
 
 
@@ -20,10 +20,10 @@ def check_registers(qubits: int, bits: int) -> None:
 
 
 def check_expansion(gates: int, nesting: int) -> None:
-    if nesting > MAX_NESTING:
+    if nesting > MAX_DEFINITION_DEPTH:
         raise ValueError(
-            f"The program nests definitions or loops past the limit of {MAX_NESTING} levels. "
-            "Flatten them."
+            "The program nests definitions or loops past the limit of "
+            f"{MAX_DEFINITION_DEPTH} levels. Flatten them."
         )
     if gates > MAX_GATES:
         raise ValueError(

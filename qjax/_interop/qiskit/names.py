@@ -3,7 +3,7 @@
 from typing import Any
 
 from qjax._circuit import gates
-from qjax._interop.steps import Kind, Step
+from qjax._interop.instructions import GateKind, Instruction
 
 SHARED_GATES: dict[str, Any] = {
     "id": gates.I,
@@ -43,12 +43,12 @@ SHARED_GATES: dict[str, Any] = {
 # OpenQASM 2's names for three of them.
 OLD_NAMES = {"p": "u1", "u": "u3", "cp": "cu1"}
 
-KINDS = {name: Kind(gate) for name, gate in SHARED_GATES.items()}
+KINDS = {name: GateKind(gate) for name, gate in SHARED_GATES.items()}
 KINDS |= {old: KINDS[name] for name, old in OLD_NAMES.items()}
 KINDS |= {f"{name}dg": KINDS[name].inverted() for name in ("s", "t", "sx")}
-KINDS["global_phase"] = Kind(gates.GlobalPhase).inverted()  # The signs are opposite.
+KINDS["global_phase"] = GateKind(gates.GlobalPhase).inverted()  # The signs are opposite.
 
 
-def phase_step(angle: Any) -> Step:
+def phase_instruction(angle: Any) -> Instruction:
     """Multiplies the state by `exp(i angle)`."""
-    return Step(KINDS["global_phase"], (), (angle,))
+    return Instruction(KINDS["global_phase"], (), (angle,))

@@ -13,7 +13,7 @@ from qiskit.circuit import Parameter, ParameterExpression
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.gates import GlobalPhase
 from qjax._circuit.values import as_reals, check_shape
-from qjax._interop.steps import Step, in_layers
+from qjax._interop.instructions import Instruction, in_layers
 
 
 def is_unbound(value: Any) -> bool:
@@ -33,12 +33,21 @@ def as_angle(value: Any, name: str) -> Any:
 
 
 def parametrised(
-    width: int, steps: Sequence[Step], phases: Sequence[Any], parameters: Sequence[Any]
+    width: int,
+    instructions: Sequence[Instruction],
+    phases: Sequence[Any],
+    parameters: Sequence[Any],
 ) -> Callable[[ArrayLike], Circuit]:
     """`phases` are unbound global phases, which become one gate."""
-    layers = in_layers(steps, lambda step: tuple(map(is_unbound, step.parameters)))
-    columns = [list(zip(*(step.parameters for step in layer))) for layer in layers]
-    unbound = [column for each in columns for column in each if is_unbound(column[0])]
+    layers = in_layers(
+        instructions, lambda instruction: tuple(map(is_unbound, instruction.parameters))
+    )
+    # A column holds one parameter of every gate of a layer. It is all unbound, or all numbers.
+    columns, unbound = [], []
+    for layer in layers:
+        own_columns = list(zip(*(instruction.parameters for instruction in layer)))
+        columns.append(own_columns)
+        unbound += [column for column in own_columns if is_unbound(column[0])]
     expressions = [value for column in unbound for value in column]
     evaluate = _evaluator([*expressions, *phases], parameters)
     ends = np.cumsum([len(column) for column in unbound], dtype=int)
@@ -55,7 +64,7 @@ def parametrised(
         angles = iter(column_values)
         gates = [GlobalPhase(-phase_values.sum())] if phases else []
         for layer, each in zip(layers, columns):
-            kind, wires = layer[0].kind, [step.wires for step in layer]
+            kind, wires = layer[0].kind, [instruction.wires for instruction in layer]
             arrays = [next(angles) if is_unbound(column[0]) else column for column in each]
             if not kind.forms_layers:
                 arrays, wires = [array[0] for array in arrays], wires[0]
@@ -68,9 +77,12 @@ def parametrised(
 def _evaluator(expressions: Sequence[Any], parameters: Sequence[Any]) -> Callable[[Array], Array]:
     """All the expressions at once. The affine ones, however many, take one sparse product."""
     position = {parameter: index for index, parameter in enumerate(parameters)}
-    offsets, entries, curved = np.zeros(len(expressions)), [], {}
+    offsets = np.zeros(len(expressions))
+    entries = []  # of the sparse matrix: a row, the position of a parameter, and a slope
+    curved = {}  # the function of each row that is not affine
     for row, expression in enumerate(expressions):
-        if (affine := _affine(expression)) is None:
+        affine = _affine(expression)
+        if affine is None:
             curved[row] = _as_function(expression, position)
         else:
             offsets[row], slopes = affine

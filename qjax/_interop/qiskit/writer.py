@@ -10,18 +10,19 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import library
 
 from qjax._circuit.actions import LETTERS, ArrayAction, ArrayKind, Constant, Rotation
-from qjax._circuit.circuit import Circuit, Node, Repeat, check_circuit, one_pass
+from qjax._circuit.circuit import Circuit, Node, Repeat, check_circuit, count_gates, one_pass
 from qjax._circuit.gate import Gate
+from qjax._circuit.unitarity import DECLARED_SLACK
 from qjax._circuit.values import is_traced, is_unitary
 from qjax._circuit.wires import Wires
 from qjax._interop.qiskit.limits import MAX_GATES
 from qjax._interop.qiskit.names import SHARED_GATES
 from qjax._program.program import pack_circuit
 
-STANDARD_GATES = {
+QISKIT_CLASSES = {
     name: gate.base_class for name, gate in library.get_standard_gate_name_mapping().items()
 }
-_CLASSES = {gate: STANDARD_GATES[name] for name, gate in SHARED_GATES.items()}
+_CLASSES = {gate: QISKIT_CLASSES[name] for name, gate in SHARED_GATES.items()}
 
 # A matrix or a table doubles in size with each control. Past these numbers of controls it is
 # cheaper to decompose it without them, and to control each gate of that.
@@ -52,8 +53,9 @@ def _unrolled(nodes: Iterable[Node]) -> Iterator[Gate]:
     for node in nodes:
         if not isinstance(node, Repeat):
             yield from node
-        elif Circuit.tree_unflatten(0, node.body).num_gates:
-            for index in range(node.times)[:: -1 if node.reverse else 1]:
+        elif count_gates(node.body) > 0:  # An empty body may have billions of passes.
+            passes = range(node.times)
+            for index in reversed(passes) if node.reverse else passes:
                 yield from _unrolled(one_pass(node, index))
 
 
@@ -106,10 +108,12 @@ def _write_gate(circuit: QuantumCircuit, gate: Gate) -> None:
 
 
 def _commute(words: Iterable[str]) -> bool:
-    return all(
-        sum("I" not in (a, b) and a != b for a, b in zip(*pair)) % 2 == 0
-        for pair in itertools.combinations(words, 2)
-    )
+    """Two words commute if their letters anticommute on an even number of wires."""
+    for first, second in itertools.combinations(words, 2):
+        clashes = [(a, b) for a, b in zip(first, second) if a != b and "I" not in (a, b)]
+        if len(clashes) % 2 == 1:
+            return False
+    return True
 
 
 def _write_rotation(circuit: QuantumCircuit, angle: float, word: str, wires: Wires) -> None:
@@ -140,7 +144,7 @@ def _write_rotation(circuit: QuantumCircuit, angle: float, word: str, wires: Wir
                 gather.rx(np.pi / 2, wire)
         gather.cx([wire for wire, _ in others], target)
     circuit.compose(gather, inplace=True)
-    _append(circuit, STANDARD_GATES[f"r{axis.lower()}"](-2 * angle), [*controls, target], values)
+    _append(circuit, QISKIT_CLASSES[f"r{axis.lower()}"](-2 * angle), [*controls, target], values)
     circuit.compose(gather.inverse(), inplace=True)
 
 
@@ -149,7 +153,8 @@ def _write_table(circuit: QuantumCircuit, action: ArrayAction, angles: Any, wire
     is_in_parts = len(action.controls) > _MAX_TABLE_CONTROLS
     address = "" if is_in_parts else action.controls
     table = np.zeros((1 << len(address), len(angles)))
-    table[int("0" + address, 2)] = -angles if action.inverse else angles
+    active_row = int(address, 2) if address else 0
+    table[active_row] = -angles if action.inverse else angles
     if action.kind is ArrayKind.PHASES:
         operation = library.DiagonalGate(np.exp(1j * table.ravel()).tolist())
     else:
@@ -162,7 +167,7 @@ def _write_table(circuit: QuantumCircuit, action: ArrayAction, angles: Any, wire
 
 
 def _write_matrix(circuit: QuantumCircuit, action: ArrayAction, matrix: Any, wires: Wires) -> None:
-    if not is_unitary(matrix, slack=1e-5):
+    if not is_unitary(matrix, slack=DECLARED_SLACK):
         raise ValueError(
             f"The Operator on wires {wires} cannot be exported, because it is not unitary."
         )

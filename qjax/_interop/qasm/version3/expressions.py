@@ -10,13 +10,13 @@ from typing import Any
 import openqasm3
 from openqasm3 import ast
 
-from qjax._interop.qasm3.arithmetic import FUNCTION_NAMES, apply_function, apply_operator
-from qjax._interop.qasm3.scope import InvalidProgram, Register, Scope
+from qjax._interop.qasm.version3.arithmetic import FUNCTION_NAMES, apply_function, apply_operator
+from qjax._interop.qasm.version3.scope import InvalidProgram, Register, RegisterKind, Scope
 from qjax._interop.qiskit.limits import check_registers
 from qjax._interop.qiskit.parameters import is_unbound
 
 
-def evaluate(node: Any, scope: Scope, what: str, *, wants_real: bool = False) -> Any:
+def value_of(node: Any, scope: Scope, what: str, *, wants_real: bool = False) -> Any:
     """With `wants_real`, a division of integers that leaves a remainder is an error."""
 
     def operand(inner: Any) -> Any:
@@ -35,22 +35,26 @@ def evaluate(node: Any, scope: Scope, what: str, *, wants_real: bool = False) ->
                 value = _select(value, index, scope)
             return value
         case ast.IndexExpression():
-            return _select(evaluate(node.collection, scope, what), node.index, scope)
+            return _select(value_of(node.collection, scope, what), node.index, scope)
         case ast.Concatenation():
-            return _concatenated(evaluate(node.lhs, scope, what), evaluate(node.rhs, scope, what))
+            return _concatenated(value_of(node.lhs, scope, what), value_of(node.rhs, scope, what))
         case ast.UnaryExpression() if node.op.name == "-":
             return -operand(node.expression)
         case ast.UnaryExpression() if node.op.name == "!":
-            return not known(node.expression, scope, what)
+            return not constant_number(node.expression, scope, what)
         case ast.BinaryExpression() if node.op.name == "&&":
-            return bool(known(node.lhs, scope, what) and known(node.rhs, scope, what))
+            return bool(
+                constant_number(node.lhs, scope, what) and constant_number(node.rhs, scope, what)
+            )
         case ast.BinaryExpression() if node.op.name == "||":
-            return bool(known(node.lhs, scope, what) or known(node.rhs, scope, what))
+            return bool(
+                constant_number(node.lhs, scope, what) or constant_number(node.rhs, scope, what)
+            )
         case ast.BinaryExpression():
             left, right = operand(node.lhs), operand(node.rhs)
             return apply_operator(node.op.name, left, right, wants_real=wants_real)
         case ast.Cast() if isinstance(node.type, ast.IntType | ast.UintType):
-            return as_type(int(known(node.argument, scope, what)), node.type, scope, what)
+            return as_type(int(constant_number(node.argument, scope, what)), node.type, scope, what)
         case ast.Cast():
             return typed(node.argument, node.type, scope, what)
         case ast.FunctionCall() if node.name.name in FUNCTION_NAMES:
@@ -65,11 +69,11 @@ def evaluate(node: Any, scope: Scope, what: str, *, wants_real: bool = False) ->
 
 def number(node: Any, scope: Scope, what: str, *, wants_real: bool = False) -> Any:
     """A number, or an expression of the program's inputs."""
-    value = evaluate(node, scope, what, wants_real=wants_real)
+    value = value_of(node, scope, what, wants_real=wants_real)
     if isinstance(value, int | float) or is_unbound(value):
         return value
     code = openqasm3.dumps(node)
-    if isinstance(value, Register) and value.kind == "bit":
+    if isinstance(value, Register) and value.kind == RegisterKind.BIT:
         raise ValueError(
             f"{what} reads the bits `{code}`, but qjax has no mid-circuit measurement. Measure at "
             "the end, and keep other values in an `int` or a `bool`."
@@ -77,7 +81,7 @@ def number(node: Any, scope: Scope, what: str, *, wants_real: bool = False) -> A
     raise InvalidProgram(f"{what} needs a number, but `{code}` does not hold one.")
 
 
-def known(node: Any, scope: Scope, what: str, *, wants_real: bool = False) -> int | float:
+def constant_number(node: Any, scope: Scope, what: str, *, wants_real: bool = False) -> int | float:
     """A number that depends on no input."""
     value = number(node, scope, what, wants_real=wants_real)
     if is_unbound(value):
@@ -86,7 +90,7 @@ def known(node: Any, scope: Scope, what: str, *, wants_real: bool = False) -> in
 
 
 def integer(node: Any, scope: Scope, what: str, minimum: int | None = None) -> int:
-    value = known(node, scope, what)
+    value = constant_number(node, scope, what)
     if not isinstance(value, int):
         raise InvalidProgram(f"{what} must be an integer, but is {value}. Put int() around it.")
     if minimum is not None and value < minimum:
@@ -94,8 +98,8 @@ def integer(node: Any, scope: Scope, what: str, minimum: int | None = None) -> i
     return value
 
 
-def register(node: Any, kind: str, scope: Scope, what: str) -> Register:
-    value = evaluate(node, scope, what)
+def register(node: Any, kind: RegisterKind, scope: Scope, what: str) -> Register:
+    value = value_of(node, scope, what)
     if not (isinstance(value, Register) and value.kind == kind):
         raise InvalidProgram(f"{what} must be {kind}s, but is `{openqasm3.dumps(node)}`.")
     return value
@@ -109,7 +113,7 @@ def register_size(size: Any, scope: Scope) -> int:
 def new_bits(type: ast.BitType, scope: Scope) -> Register:
     size = register_size(type.size, scope)
     check_registers(0, size)
-    return Register("bit", tuple(range(size)), is_array=type.size is not None)
+    return Register(RegisterKind.BIT, tuple(range(size)), is_array=type.size is not None)
 
 
 def is_real_type(type: Any) -> bool:
@@ -119,7 +123,7 @@ def is_real_type(type: Any) -> bool:
 def typed(node: Any, type: Any, scope: Scope, what: str) -> Any:
     """The value that a variable of `type` gets from the expression `node`."""
     if isinstance(type, ast.BitType):
-        evaluate(node, scope, what)  # It may call a subroutine that applies gates.
+        value_of(node, scope, what)  # It may call a subroutine that applies gates.
         return new_bits(type, scope)
     if isinstance(type, ast.DurationType | ast.StretchType):
         return None  # Time has no effect on a state.
@@ -233,7 +237,7 @@ def _concatenated(left: Any, right: Any) -> Register:
     if not (isinstance(left, Register) and isinstance(right, Register) and left.kind == right.kind):
         raise InvalidProgram("`++` joins qubits to qubits, or bits to bits.")
     items = left.items + right.items
-    if left.kind == "bit":
+    if left.kind == RegisterKind.BIT:
         check_registers(0, len(items))
     elif len(set(items)) < len(items):
         raise InvalidProgram("`++` would duplicate a qubit. Join registers that do not overlap.")

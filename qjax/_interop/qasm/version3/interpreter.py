@@ -7,15 +7,21 @@ from openqasm3 import ast
 from qiskit.circuit import Parameter
 
 from qjax._circuit.wires import Wires
-from qjax._interop.qasm3 import expressions, syntax
-from qjax._interop.qasm3.arithmetic import FUNCTION_NAMES
-from qjax._interop.qasm3.calls import Call, applications, gate_name
-from qjax._interop.qasm3.forecast import Forecast
-from qjax._interop.qasm3.library import BUILT_IN_GATES, STANDARD_GATES, Definition
-from qjax._interop.qasm3.scope import InvalidProgram, Register, Scope, built_in_constants
-from qjax._interop.qiskit.assembly import assemble, check_unmeasured
+from qjax._interop.instructions import Instruction
+from qjax._interop.qasm.version3 import expressions, syntax
+from qjax._interop.qasm.version3.arithmetic import FUNCTION_NAMES
+from qjax._interop.qasm.version3.calls import GateStatement, applications, gate_name
+from qjax._interop.qasm.version3.forecast import Forecast
+from qjax._interop.qasm.version3.library import BUILT_IN_GATES, STDGATES_INC, Definition
+from qjax._interop.qasm.version3.scope import (
+    InvalidProgram,
+    Register,
+    RegisterKind,
+    Scope,
+    built_in_constants,
+)
+from qjax._interop.qiskit.assembly import build_circuit, check_unmeasured
 from qjax._interop.qiskit.limits import check_expansion, check_registers, num_passes
-from qjax._interop.steps import Step
 
 _REFUSED = {
     ast.QuantumReset: "`reset`",
@@ -32,19 +38,19 @@ _REFUSED = {
 }
 
 
-def read(code: str) -> Any:
+def read_qasm3(code: str) -> Any:
     """The circuit of `code`, which has no comments. With inputs, a function that returns it."""
     tree = syntax.parse(code)
-    program = _Program(syntax.count_physical_qubits(code))
+    interpreter = _Interpreter(syntax.count_physical_qubits(code))
     try:
-        program.run(tree.statements)
+        interpreter.run(tree.statements)
     except (ValueError, ArithmeticError) as error:
-        span = program.statement.span
+        span = interpreter.statement.span
         message = syntax.with_place(code, span.start_line, span.start_column, str(error))
         title = "Invalid OpenQASM 3" if isinstance(error, InvalidProgram) else "OpenQASM 3"
         raise ValueError(f"{title}: {message}") from None
-    inputs = sorted(program.inputs, key=lambda parameter: parameter.name)
-    return assemble(program.num_qubits, program.steps, inputs)
+    inputs = sorted(interpreter.inputs, key=lambda parameter: parameter.name)
+    return build_circuit(interpreter.num_qubits, interpreter.instructions, inputs)
 
 
 class _Return(Exception):
@@ -54,13 +60,13 @@ class _Return(Exception):
         self.expression, self.scope = expression, scope
 
 
-class _Program:
+class _Interpreter:
     """The state of a program while it runs."""
 
     def __init__(self, num_physical_qubits: int) -> None:
         check_registers(num_physical_qubits, 0)
         self.num_qubits = num_physical_qubits
-        self.steps: list[Step] = []
+        self.instructions: list[Instruction] = []
         self.inputs: list[Any] = []  # Qiskit's parameters
         self.statement: Any = None  # the one that is running, for the place of an error
 
@@ -72,7 +78,7 @@ class _Program:
         self._constants = Scope(built_in_constants())
         self._globals = Scope(self._constants)
         for wire in range(num_physical_qubits):
-            self._globals.declare(f"${wire}", Register("qubit", (wire,), is_array=False))
+            self._globals.declare(f"${wire}", Register(RegisterKind.QUBIT, (wire,), is_array=False))
 
         self._forecast = Forecast()
         self._size = 0  # statements, passes of loops and gates so far
@@ -108,7 +114,7 @@ class _Program:
                 self._measure_into(node.target, node.measure, scope)
             case ast.QuantumBarrier() | ast.DelayInstruction():
                 for operand in node.qubits:
-                    expressions.register(operand, "qubit", scope, "An operand")
+                    expressions.register(operand, RegisterKind.QUBIT, scope, "An operand")
             case ast.Include():
                 self._include(node.filename)
             case ast.QubitDeclaration():
@@ -130,13 +136,13 @@ class _Program:
             case ast.SubroutineDefinition():
                 self._define_subroutine(node)
             case ast.ExpressionStatement():
-                expressions.evaluate(node.expression, scope, "The statement")
+                expressions.value_of(node.expression, scope, "The statement")
             case ast.ReturnStatement():
                 raise _Return(node.expression, scope)
             case ast.ForInLoop():
                 self._loop(node, scope)
             case ast.BranchingStatement():
-                holds = expressions.known(node.condition, scope, "The condition of `if`")
+                holds = expressions.constant_number(node.condition, scope, "The condition of `if`")
                 self._run_block(node.if_block if holds else node.else_block, Scope(scope))
             case ast.Box(body=block) | ast.CompoundStatement(statements=block):
                 self._run_block(block, Scope(scope))
@@ -161,34 +167,36 @@ class _Program:
     def _find_gate(self, name: str) -> Definition:
         if name in self._gates:
             return self._gates[name]
-        fix = 'Add `include "stdgates.inc";`' if name in STANDARD_GATES else "Define it with `gate`"
+        fix = 'Add `include "stdgates.inc";`' if name in STDGATES_INC else "Define it with `gate`"
         raise InvalidProgram(f"The gate {name!r} is not defined. {fix} before its use.")
 
-    def _apply_gate(self, call: Call, scope: Scope) -> None:
+    def _apply_gate(self, call: GateStatement, scope: Scope) -> None:
         name = gate_name(call)
         size_before = self._size
-        num_steps = 0
-        for steps in applications(call, self._find_gate(name), scope):
-            check_unmeasured(name, steps, self._measured)
-            self.steps += steps
-            num_steps += len(steps)
-        # The statements that ran are counted. A broadcast or a power gives more steps than those.
+        num_instructions = 0
+        for instructions in applications(call, self._find_gate(name), scope):
+            check_unmeasured(name, instructions, self._measured)
+            self.instructions += instructions
+            num_instructions += len(instructions)
+        # The statements that ran are counted. A broadcast or a power gives more gates than those.
         counted = 1 + self._size - size_before
-        self._grow(max(num_steps - counted, 0))
+        self._grow(max(num_instructions - counted, 0))
 
     def _measure(self, node: Any, scope: Scope) -> Register:
         """Marks the qubits as measured, and gives the bits of the outcome."""
         if not isinstance(node, ast.QuantumMeasurement):
             raise ValueError("qjax knows no measurement but `measure`. Use that one.")
-        qubits = expressions.register(node.qubit, "qubit", scope, "The operand of `measure`")
+        qubits = expressions.register(
+            node.qubit, RegisterKind.QUBIT, scope, "The operand of `measure`"
+        )
         self._measured.update(qubits.items)
-        return qubits._replace(kind="bit")
+        return qubits._replace(kind=RegisterKind.BIT)
 
     def _measure_into(self, target: Any, measurement: Any, scope: Scope) -> None:
         outcome = self._measure(measurement, scope)
         if target is None:
             return
-        bits = expressions.register(target, "bit", scope, "The target of `measure`")
+        bits = expressions.register(target, RegisterKind.BIT, scope, "The target of `measure`")
         if len(bits.items) != len(outcome.items):
             raise InvalidProgram(
                 f"`measure` needs a bit for each of its {len(outcome.items)} qubits, but got "
@@ -206,7 +214,9 @@ class _Program:
         start = self.num_qubits
         self.num_qubits += expressions.register_size(node.size, self._globals)
         check_registers(self.num_qubits, self._num_bits)
-        qubits = Register("qubit", tuple(range(start, self.num_qubits)), node.size is not None)
+        qubits = Register(
+            RegisterKind.QUBIT, tuple(range(start, self.num_qubits)), node.size is not None
+        )
         self._globals.declare(node.qubit.name, qubits)
 
     def _declare_variable(self, name: str, type: Any, initial: Any, scope: Scope) -> None:
@@ -238,7 +248,7 @@ class _Program:
             self._forecast.add_constant(name, value)
 
     def _declare_alias(self, node: ast.AliasStatement, scope: Scope) -> None:
-        value = expressions.evaluate(node.value, scope, "The value of `let`")
+        value = expressions.value_of(node.value, scope, "The value of `let`")
         if not isinstance(value, Register):
             raise InvalidProgram("`let` names qubits or bits. For a number, use `const`.")
         scope.declare(node.target.name, value)
@@ -251,7 +261,7 @@ class _Program:
                 f"Version 3 may include only 'stdgates.inc', but includes {filename!r}. Put that "
                 "file's definitions in the program."
             )
-        for name, gate in STANDARD_GATES.items():
+        for name, gate in STDGATES_INC.items():
             self._add_gate(name, gate)
 
     def _add_gate(self, name: str, gate: Definition) -> None:
@@ -262,19 +272,21 @@ class _Program:
     def _define_gate(self, node: ast.QuantumGateDefinition) -> None:
         names = [argument.name for argument in node.arguments + node.qubits]
 
-        def steps(angles: Sequence[Any], wires: Wires) -> list[Step]:
-            qubits = [Register("qubit", (wire,), is_array=False) for wire in wires]
+        def instructions(angles: Sequence[Any], wires: Wires) -> list[Instruction]:
+            qubits = [Register(RegisterKind.QUBIT, (wire,), is_array=False) for wire in wires]
             scope = Scope(self._constants)
             for name, value in zip(names, [*angles, *qubits]):
                 scope.declare(name, value)
-            # The body's steps are collected apart, because the call's modifiers apply to them.
-            outer_steps, self.steps = self.steps, []
+            # The body's gates are collected apart, because the call's modifiers apply to them.
+            outer_instructions, self.instructions = self.instructions, []
             self._run_block(node.body, scope)
-            body_steps, self.steps = self.steps, outer_steps
-            return body_steps
+            body_instructions, self.instructions = self.instructions, outer_instructions
+            return body_instructions
 
         self._forecast.add_definition(node.name.name, names, node.body)
-        self._add_gate(node.name.name, Definition(len(node.arguments), len(node.qubits), steps))
+        self._add_gate(
+            node.name.name, Definition(len(node.arguments), len(node.qubits), instructions)
+        )
 
     def _define_subroutine(self, node: ast.SubroutineDefinition) -> None:
         name = node.name.name
@@ -323,7 +335,7 @@ def _bind_arguments(
             value = expressions.typed(actual, formal.type, caller, what)
             scope.declare(formal.name.name, value, formal.type)
             continue
-        qubits = expressions.register(actual, "qubit", caller, what)
+        qubits = expressions.register(actual, RegisterKind.QUBIT, caller, what)
         size = expressions.register_size(formal.size, constants)
         if len(qubits.items) != size:
             raise InvalidProgram(f"{what} must be {size} qubits, but is {len(qubits.items)}.")
@@ -335,8 +347,10 @@ def _assign(node: ast.ClassicalAssignment, scope: Scope) -> None:
     what = "The assigned value"
     if isinstance(node.lvalue, ast.IndexedIdentifier):
         # Only bits can be indexed, and they hold no value here.
-        expressions.register(node.lvalue, "bit", scope, "The target of an indexed assignment")
-        expressions.evaluate(node.rvalue, scope, what)
+        expressions.register(
+            node.lvalue, RegisterKind.BIT, scope, "The target of an indexed assignment"
+        )
+        expressions.value_of(node.rvalue, scope, what)
         return
     variable = scope.find(node.lvalue.name)
     if variable.type is None:

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from qjax._arrays.sums import row_products
 
-_LONGEST_ROW = 1 << 10
+_LONGEST_ROW = 1 << 10  # A matrix with longer rows is made square before its SVD.
 
 _matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
@@ -50,6 +50,7 @@ def _eigenvalues(singular_values: Array) -> Array:
 def schmidt_entropy(matrix: Array) -> Array:
     """`-Tr ρ ln ρ`."""
     values = jnp.linalg.svd(_shortened(matrix), full_matrices=False, compute_uv=False)
+    # Subtracting from 0 gives a product state the entropy 0.0, where a minus sign would give -0.0.
     return 0 - (jnp.square(values) * jnp.log(_eigenvalues(values))).sum(axis=-1)
 
 

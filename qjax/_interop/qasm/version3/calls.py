@@ -6,14 +6,14 @@ from typing import NamedTuple
 from openqasm3 import ast
 
 from qjax._circuit.wires import Wires
-from qjax._interop.qasm3.expressions import integer, known, number, register
-from qjax._interop.qasm3.library import Definition
-from qjax._interop.qasm3.scope import InvalidProgram, Register, Scope
+from qjax._interop.instructions import Instruction
+from qjax._interop.qasm.version3.expressions import constant_number, integer, number, register
+from qjax._interop.qasm.version3.library import Definition
+from qjax._interop.qasm.version3.scope import InvalidProgram, Register, RegisterKind, Scope
 from qjax._interop.qiskit.modifiers import controlled, inverted, powered
 from qjax._interop.qiskit.parameters import as_angle
-from qjax._interop.steps import Step
 
-Call = ast.QuantumGate | ast.QuantumPhase
+GateStatement = ast.QuantumGate | ast.QuantumPhase
 
 
 class _Modifier(NamedTuple):
@@ -22,12 +22,14 @@ class _Modifier(NamedTuple):
     exponent: float = 1
 
 
-def gate_name(call: Call) -> str:
+def gate_name(call: GateStatement) -> str:
     return "gphase" if isinstance(call, ast.QuantumPhase) else call.name.name
 
 
-def applications(call: Call, gate: Definition, scope: Scope) -> Iterator[list[Step]]:
-    """The steps of each gate that `call` applies. There are several if an operand is an array."""
+def applications(
+    call: GateStatement, gate: Definition, scope: Scope
+) -> Iterator[list[Instruction]]:
+    """The instructions of each gate that `call` applies: several, if an operand is an array."""
     name = gate_name(call)
     arguments = [call.argument] if isinstance(call, ast.QuantumPhase) else call.arguments
     if len(arguments) != gate.num_angles:
@@ -38,15 +40,17 @@ def applications(call: Call, gate: Definition, scope: Scope) -> Iterator[list[St
     ]
     modifiers = [_modifier(each, scope) for each in call.modifiers]
     num_controls = sum(modifier.num_controls for modifier in modifiers)
-    operands = [register(each, "qubit", scope, f"An operand of `{name}`") for each in call.qubits]
+    operands = [
+        register(each, RegisterKind.QUBIT, scope, f"An operand of `{name}`") for each in call.qubits
+    ]
     if len(operands) != num_controls + gate.num_qubits:
         raise InvalidProgram(
             f"`{name}` with {num_controls} added controls takes {num_controls + gate.num_qubits} "
             f"qubits, but got {len(operands)}."
         )
     for wires in _broadcast(operands, name):
-        steps = gate.steps(angles, wires[num_controls:])
-        yield _modified(steps, modifiers, wires, name)
+        instructions = gate.instructions(angles, wires[num_controls:])
+        yield _modified(instructions, modifiers, wires, name)
 
 
 def _modifier(node: ast.QuantumGateModifier, scope: Scope) -> _Modifier:
@@ -54,7 +58,7 @@ def _modifier(node: ast.QuantumGateModifier, scope: Scope) -> _Modifier:
     if name == "inv":
         return _Modifier(name)
     if name == "pow":
-        exponent = known(node.argument, scope, "The exponent of `pow`", wants_real=True)
+        exponent = constant_number(node.argument, scope, "The exponent of `pow`", wants_real=True)
         return _Modifier(name, exponent=exponent)
     if node.argument is None:
         return _Modifier(name, num_controls=1)
@@ -76,18 +80,18 @@ def _broadcast(operands: Sequence[Register], name: str) -> Iterator[Wires]:
 
 
 def _modified(
-    steps: list[Step], modifiers: Sequence[_Modifier], wires: Wires, name: str
-) -> list[Step]:
+    instructions: list[Instruction], modifiers: Sequence[_Modifier], wires: Wires, name: str
+) -> list[Instruction]:
     """The last modifier applies first. Each `ctrl` takes the wires just before those in use."""
     start = sum(modifier.num_controls for modifier in modifiers)
     for modifier in reversed(modifiers):
         if modifier.name == "inv":
-            steps = inverted(steps)
+            instructions = inverted(instructions)
         elif modifier.name == "pow":
-            steps = powered(steps, modifier.exponent, wires[start:], name)
+            instructions = powered(instructions, modifier.exponent, wires[start:], name)
         else:
             controls = wires[start - modifier.num_controls : start]
             value = 1 if modifier.name == "ctrl" else 0
-            steps = controlled(steps, controls, [value] * len(controls))
+            instructions = controlled(instructions, controls, [value] * len(controls))
             start -= modifier.num_controls
-    return steps
+    return instructions

@@ -21,7 +21,8 @@ from qjax._shots.bits import draw_bits
 
 # A setting has a code for the basis that each wire is read in, and 0 where any basis will do.
 _CODES = {"X": 1, "Y": 2, "Z": 4}
-_BATCH_OF_OUTCOMES = 1 << 22  # that are turned into eigenvalues at once
+# So many outcomes are turned into eigenvalues at once, which bounds the temporary arrays.
+_BATCH_OF_OUTCOMES = 1 << 22
 
 
 class _Owned(NamedTuple):
@@ -84,13 +85,15 @@ class Measurement:
         self, key: Array, state: Array, members: list[_Owned], arrays: list[Array]
     ) -> list[Array]:
         """For each product, each word's mean."""
-        products, changes = [member.product for member in members], []
+        products = [member.product for member in members]
+        changes = []  # the gates that take each matrix's eigenbasis to the computational one
 
         def eigenvalues(index: int, wires: Wires) -> Array:
             if arrays[index].ndim == 1:
                 return arrays[index]
             values, vectors = jnp.linalg.eigh(arrays[index].astype(state.dtype))
-            changes.append(Operator(vectors.conj().T, [self.wires.index(w) for w in wires], True))
+            places = [self.wires.index(wire) for wire in wires]
+            changes.append(Operator(vectors.conj().T, places, unitary=True))
             return values
 
         spectra = [list(map(eigenvalues, each.arrays, each.array_wires)) for each in products]
@@ -107,16 +110,18 @@ class Measurement:
         """The basis index of each shot of each setting. Settings are data, so compile once."""
         n, width = len(state).bit_length() - 1, len(self.wires)
         needs = {basis: settings == _CODES[basis] for basis in "XY"}
-        on_x, on_y = (np.flatnonzero(needs[basis].any(axis=0)) for basis in "XY")
+        on_x = np.flatnonzero(needs["X"].any(axis=0))
+        on_y = np.flatnonzero(needs["Y"].any(axis=0))
 
         def measure(row: tuple[Array, Array, Array]) -> Array:
             key, is_x, is_y = row
-            turns = [changes, RY(-np.pi / 2 * is_x, on_x), RX(np.pi / 2 * is_y, on_y)]
-            weights = Simulation(Circuit(n, turns), state, state.dtype).run(
-                Marginals(tuple(range(width)))
-            )
+            # The setting is traced, so a wire that it reads in Z is rotated by an angle of zero.
+            rotations = [changes, RY(-np.pi / 2 * is_x, on_x), RX(np.pi / 2 * is_y, on_y)]
+            simulation = Simulation(Circuit(n, rotations), state, state.dtype)
+            weights = simulation.run(Marginals(tuple(range(width))))
             bits, _ = draw_bits(key, weights, self.shots)
-            return (bits << np.arange(width, dtype=np.int32)[None, ::-1]).sum(1, dtype=np.int32)
+            shifts = np.arange(width, dtype=np.int32)[None, ::-1]
+            return (bits << shifts).sum(1, dtype=np.int32)
 
         keys = jax.random.split(key, len(settings))
         return lax.map(measure, (keys, needs["X"][:, on_x], needs["Y"][:, on_y]))
@@ -131,18 +136,22 @@ class Measurement:
         masks = np.array([(m.flip | m.signs, m.tested, m.value) for m in all_masks], np.int32)
 
         def mean(word: tuple[Array, Array]) -> Array:
-            own_masks, own_outcomes = word[0], outcomes[word[1]]
+            own_masks, row = word
+            own_outcomes = outcomes[row]
             values = mask_signs(own_outcomes, own_masks) * 1.0
             for spectrum, wires in zip(spectra, product.array_wires):
-                bits = ((own_outcomes >> shift[w] & 1) << i for i, w in enumerate(wires[::-1]))
-                values = values * spectrum[sum(bits, jnp.zeros_like(own_outcomes))]
+                index = jnp.zeros_like(own_outcomes)
+                for place, wire in enumerate(reversed(wires)):
+                    bit = (own_outcomes >> shift[wire]) & 1
+                    index = index + (bit << place)
+                values = values * spectrum[index]
             return values.mean()
 
         return lax.map(mean, (masks, rows), batch_size=max(1, _BATCH_OF_OUTCOMES // self.shots))
 
     def _bases(self, word: Word, product: Product) -> list[int]:
         """The setting that one word needs."""
-        letters = [(wire, letter) for wire, letter in word.letters if letter != "I"]
+        letters = word.without_identities().letters
         bases = {wire: letter if letter in "XY" else "Z" for wire, letter in letters}
         bases |= {wire: "Z" for wires in product.array_wires for wire in wires}
         return [_CODES[bases[wire]] if wire in bases else 0 for wire in self.wires]
@@ -153,12 +162,16 @@ def _share_settings(needed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     places = 1 << np.arange(needed.shape[1])
     # One bit a wire, for each basis. Two settings clash where both read a wire, but differently.
     wanted = np.stack([(needed == code) @ places for code in _CODES.values()], axis=1)
-    taken, count, chosen = np.zeros_like(wanted.T), 0, np.zeros(len(needed), np.int32)
+    taken = np.zeros_like(wanted.T)
+    chosen = np.zeros(len(needed), np.int32)
+    count = 0
     settings = np.zeros_like(needed)
     for index, (x, y, z) in enumerate(wanted):
+        # The setting after the last one in use is empty, so every word finds a place.
         on_x, on_y, on_z = taken[:, : count + 1]
         clashes = (on_x & (y | z)) | (on_y & (x | z)) | (on_z & (x | y))
-        chosen[index] = first = (clashes == 0).argmax()
+        first = (clashes == 0).argmax()
+        chosen[index] = first
         taken[:, first] |= (x, y, z)
         settings[first] |= needed[index]
         count = max(count, first + 1)

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from qjax._interop.qasm3.scope import InvalidProgram
+from qjax._interop.qasm.version3.scope import InvalidProgram
 from qjax._interop.qiskit.parameters import is_unbound
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from openqasm3 import ast
 
-from qjax._interop.qasm3.expressions import loop_values
-from qjax._interop.qasm3.scope import Scope, built_in_constants
+from qjax._interop.qasm.version3.expressions import loop_values
+from qjax._interop.qasm.version3.scope import Scope, built_in_constants
 from qjax._interop.qiskit.limits import MAX_GATES, num_passes
 
 

@@ -20,7 +20,10 @@ _TEXT_OR_PHYSICAL_QUBIT = re.compile(r"""@\w.*|"[^"\n]*"|\$(?P<number>\d+)""")
 
 def parse(code: str) -> ast.Program:
     try:
-        return _parse_quickly(code) or openqasm3.parse(code)
+        tree = _parse_quickly(code)
+        if tree is None:
+            tree = openqasm3.parse(code)
+        return tree
     except QASM3ParsingError as error:
         raise ValueError(f"Invalid OpenQASM 3: {_syntax_error(code, error)}") from None
 

@@ -1,5 +1,6 @@
 """What the names of a program stand for."""
 
+import enum
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,10 +10,17 @@ class InvalidProgram(ValueError):
     """The program breaks a rule of the language, rather than a limit of qjax."""
 
 
+class RegisterKind(enum.StrEnum):
+    """The values are the words that errors use."""
+
+    QUBIT = "qubit"
+    BIT = "bit"
+
+
 class Register(NamedTuple):
     """Qubits or classical bits. A bit has no value here, because it may come from a measurement."""
 
-    kind: str  # "qubit" or "bit"
+    kind: RegisterKind
     items: tuple[int, ...]  # the wires, for qubits
     is_array: bool  # a gate is broadcast over an array, even one of size 1
 
@@ -48,7 +56,8 @@ class Scope:
 
 def built_in_constants() -> Scope:
     scope = Scope()
-    for names, value in (("pi", "π"), math.pi), (("tau", "τ"), math.tau), (("euler", "ℇ"), math.e):
-        for name in names:
-            scope.declare(name, value)
+    constants = {"pi": math.pi, "tau": math.tau, "euler": math.e}
+    constants |= {"π": math.pi, "τ": math.tau, "ℇ": math.e}
+    for name, value in constants.items():
+        scope.declare(name, value)
     return scope

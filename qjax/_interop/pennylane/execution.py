@@ -1,4 +1,4 @@
-"""A tape as a static job and its arrays, so that tapes of one structure compile once."""
+"""A tape as a static form and its arrays, so that tapes of one structure compile once."""
 
 # PennyLane makes its names at run time, and the types inferred for them are wrong.
 # pyright: reportAttributeAccessIssue=false, reportArgumentType=false
@@ -23,15 +23,15 @@ from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.observables import Observable
 from qjax._circuit.wires import Wires
+from qjax._interop.instructions import GateKind, Instruction, in_layers
 from qjax._interop.pennylane.decomposition import decomposed
 from qjax._interop.pennylane.observables import is_bit_projector, read_observable
-from qjax._interop.pennylane.operations import Places, broadcast_flags, read_step
+from qjax._interop.pennylane.operations import Places, broadcast_flags, read_instruction
 from qjax._interop.pennylane.preparation import amplitudes_of, product_state, reflection
 from qjax._interop.pennylane.recording import unrecorded
 from qjax._interop.pennylane.sparse import SparseMatrix, StateProjector, mean_and_variance
 from qjax._interop.pennylane.values import Checks, plain
 from qjax._interop.pennylane.wire_order import with_default_order
-from qjax._interop.steps import Kind, Step, in_layers
 
 _VERBS = {ExpectationMP: expval, VarianceMP: variance, ProbabilityMP: probs, StateMP: state}
 # A projector on a state of more wires is applied as a vector, and not as a matrix.
@@ -42,7 +42,7 @@ def prepared(tape: QuantumScript, wires: Any, name: str) -> QuantumScript:
     """The tape decomposed, with the wires of every measurement spelled out."""
     if wires is None and any(m.obs is None and not m.wires for m in tape.measurements):
         tape, order = with_default_order(tape)
-        wires = order or [0]
+        wires = order if order else [0]  # A state has at least one wire.
     if wires is not None:
         validated: Any = validate_device_wires(tape, qml.wires.Wires(wires), name=name)
         (tape,), _ = validated
@@ -64,9 +64,12 @@ def simulated_labels(tape: QuantumScript) -> list[Any]:
                     f"also uses {extra}. List those among the device's wires."
                 )
             return list(measurement.wires)
+    if len(tape.wires) == 0:
+        return [0]  # A state has at least one wire.
     # Neighbours stay neighbours, whichever gate comes first.
-    is_numbered = all(isinstance(label, int | np.integer) for label in tape.wires)
-    return (sorted(tape.wires) if is_numbered else list(tape.wires)) or [0]
+    if all(isinstance(label, int | np.integer) for label in tape.wires):
+        return sorted(tape.wires)
+    return list(tape.wires)
 
 
 def is_direct(measurement: Any) -> bool:
@@ -80,25 +83,25 @@ def reads_directly(tape: QuantumScript) -> bool:
 
 
 def is_applied(observable: Any) -> bool:
-    """Whether a job applies an observable to the final state, instead of converting it."""
+    """Whether an observable is applied to the final state, instead of being converted."""
     if isinstance(observable, qml.Projector):
         return len(observable.wires) > _WIDEST_DENSE_PROJECTOR and not is_bit_projector(observable)
     return isinstance(observable, qml.SparseHamiltonian)
 
 
-class _Call(NamedTuple):
-    """A gate, or a layer, which takes the job's next `len(is_broadcast)` arrays."""
+class _LayerForm(NamedTuple):
+    """A gate, or a layer, which takes the form's next `len(is_broadcast)` arrays."""
 
-    kind: Kind
+    kind: GateKind
     layer: tuple[Wires, ...]
     is_broadcast: tuple[bool, ...]
 
 
-class Job(NamedTuple):
+class TapeForm(NamedTuple):
     """The structure of a tape. `verbs` has a function and its wires for each measurement."""
 
     num_wires: int
-    calls: tuple[_Call, ...]
+    layers: tuple[_LayerForm, ...]
     verbs: tuple[tuple[Callable[..., Array], Wires], ...]
     dtype: np.dtype
 
@@ -108,44 +111,50 @@ class Job(NamedTuple):
 
     def size(self) -> int:
         """The number of its gates."""
-        return sum(len(layer) for _, layer, _ in self.calls)
+        return sum(len(layer) for _, layer, _ in self.layers)
 
 
-class Packed(NamedTuple):
+class PackedTape(NamedTuple):
     """The arguments of `run`, and the indices among the tape's parameters that each array holds.
 
     An array that holds a layer's angles has them on its last axis. Any other has one index.
     `validity` is the factor of `Checks`.
     """
 
-    job: Job
+    form: TapeForm
     arrays: list[Any]
     observables: list[Any]
     validity: Array | None
     sources: list[int | tuple[int, ...]]
 
     def run(self) -> tuple[Array, ...]:
-        return _compiled_run(self.job, self.arrays, self.observables, self.validity)
+        return _compiled_run(self.form, self.arrays, self.observables, self.validity)
 
 
-def pack(tape: QuantumScript, dtype: Any = None) -> Packed:
-    """The job of a tape that is `prepared` and `reads_directly`."""
+def pack(tape: QuantumScript, dtype: Any = None) -> PackedTape:
+    """The form of a tape that is `prepared` and `reads_directly`."""
     places = {label: wire for wire, label in enumerate(simulated_labels(tape))}
-    values, steps, checks = [], [], Checks()
+    values, instructions, checks = [], [], Checks()
     for op in tape.operations:
-        step = read_step(op, places, checks)
-        indices = range(len(values), len(values) + len(step.parameters))
-        steps.append(step._replace(parameters=indices))
-        values += step.parameters
+        instruction = read_instruction(op, places, checks)
+        indices = range(len(values), len(values) + len(instruction.parameters))
+        instructions.append(instruction._replace(parameters=indices))
+        values += instruction.parameters
 
-    def is_broadcast(step: Step) -> tuple[bool, ...]:
-        return broadcast_flags(step.kind, [values[index] for index in step.parameters])
+    def is_broadcast(instruction: Instruction) -> tuple[bool, ...]:
+        return broadcast_flags(
+            instruction.kind, [values[index] for index in instruction.parameters]
+        )
 
-    calls, arrays, sources = [], [], []
-    for layer in in_layers(steps, is_broadcast):
+    layers, arrays, sources = [], [], []
+    for layer in in_layers(instructions, is_broadcast):
         kind = layer[0].kind
-        calls.append(_Call(kind, tuple(step.wires for step in layer), is_broadcast(layer[0])))
-        for column in zip(*(step.parameters for step in layer)):
+        layers.append(
+            _LayerForm(
+                kind, tuple(instruction.wires for instruction in layer), is_broadcast(layer[0])
+            )
+        )
+        for column in zip(*(instruction.parameters for instruction in layer)):
             sources.append(column if kind.forms_layers else column[0])
             arrays.append(_joined([values[index] for index in column], kind.forms_layers))
 
@@ -154,8 +163,8 @@ def pack(tape: QuantumScript, dtype: Any = None) -> Packed:
         for m in tape.measurements:
             verbs.append((_VERBS[type(m)], tuple(places[label] for label in m.wires)))
             observables.append(None if m.obs is None else _read_measured(m.obs, places, checks))
-    job = Job(len(places), tuple(calls), tuple(verbs), complex_dtype(values, dtype))
-    return Packed(job, arrays, observables, checks.factor(), sources)
+    form = TapeForm(len(places), tuple(layers), tuple(verbs), complex_dtype(values, dtype))
+    return PackedTape(form, arrays, observables, checks.factor(), sources)
 
 
 def _read_measured(observable: Any, places: Places, checks: Checks) -> Any:
@@ -175,43 +184,51 @@ def _joined(values: list[Any], is_layer: bool) -> Any:
 
 
 def run(
-    job: Job, arrays: list[Any], observables: list[Any], validity: Array | None = None
+    form: TapeForm, arrays: list[Any], observables: list[Any], validity: Array | None = None
 ) -> tuple[Array, ...]:
     """The result of each measurement, with a leading axis if any parameter is broadcast."""
-    axes = [0 if flag else None for call in job.calls for flag in call.is_broadcast]
-    one_sample = functools.partial(_run_one, job, observables)
-    results = jax.vmap(one_sample, (axes,))(arrays) if 0 in axes else one_sample(arrays)
-    return results if validity is None else tuple(validity * result for result in results)
+    is_broadcast = [flag for layer in form.layers for flag in layer.is_broadcast]
+    simulate = functools.partial(_run_one, form, observables)
+    if any(is_broadcast):
+        axes = [0 if flag else None for flag in is_broadcast]
+        simulate = jax.vmap(simulate, in_axes=(axes,))
+    results = simulate(arrays)
+    if validity is None:
+        return results
+    return tuple(validity * result for result in results)
 
 
-_compiled_run = bounded_jit(0, size=Job.size)(run)
+_compiled_run = bounded_jit(0, size=TapeForm.size)(run)
 
 
-def _run_one(job: Job, observables: list[Any], arrays: list[Any]) -> tuple[Array, ...]:
+def _run_one(form: TapeForm, observables: list[Any], arrays: list[Any]) -> tuple[Array, ...]:
     gates, preparations, remaining = [], [], iter(arrays)
-    for kind, layer, is_broadcast in job.calls:
+    for kind, layer, is_broadcast in form.layers:
         parameters = list(itertools.islice(remaining, len(is_broadcast)))
         if kind.make is reflection:
             preparations.append((layer[0], amplitudes_of(*parameters, *kind.options)))
         else:
             gates.append(kind.build(parameters, list(layer) if kind.forms_layers else layer[0]))
-    initial = product_state(preparations, job.num_wires)
-    return _measure(job, observables, Circuit(job.num_wires, gates), initial)
+    initial = product_state(preparations, form.num_wires)
+    return _measure(form, observables, Circuit(form.num_wires, gates), initial)
 
 
-def _measure(job: Job, observables: list[Any], source: Any, initial: Any) -> tuple[Array, ...]:
+def _measure(
+    form: TapeForm, observables: list[Any], source: Any, initial: Any
+) -> tuple[Array, ...]:
     # The expectation values of qjax's observables are one readout, and so are their variances.
     together: dict[Callable[..., Array], list[Observable]] = {}
     alone = []
-    for (verb, _), observable in zip(job.verbs, observables):
+    for (verb, _), observable in zip(form.verbs, observables):
         if isinstance(observable, Observable):
             together.setdefault(verb, []).append(observable)
         else:
             alone.append(observable)
 
-    options = {"initial": initial, "dtype": job.dtype}
+    options = {"initial": initial, "dtype": form.dtype}
     if len(together) + len(alone) > 1 or any(each is not None for each in alone):
-        source, options = state(source, **options), {"dtype": job.dtype}
+        # The circuit is simulated once, and every readout starts from its final state.
+        source, options = state(source, **options), {"dtype": form.dtype}
     values = {
         verb: iter(jnp.unstack(verb(source, listed, **options)))
         for verb, listed in together.items()
@@ -225,7 +242,7 @@ def _measure(job: Job, observables: list[Any], source: Any, initial: Any) -> tup
             return mean if verb is expval else spread
         return probs(source, wires, **options) if verb is probs else state(source, **options)
 
-    return tuple(result(*verb, each) for verb, each in zip(job.verbs, observables))
+    return tuple(result(*verb, each) for verb, each in zip(form.verbs, observables))
 
 
 def as_result(values: Sequence[Any]) -> Any:

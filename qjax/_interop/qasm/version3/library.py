@@ -5,9 +5,9 @@ from math import pi
 from typing import Any, NamedTuple
 
 from qjax._circuit.wires import Wires
+from qjax._interop.instructions import Instruction
 from qjax._interop.qiskit.modifiers import controlled
-from qjax._interop.qiskit.names import KINDS, phase_step
-from qjax._interop.steps import Step
+from qjax._interop.qiskit.names import KINDS, phase_instruction
 
 
 class Definition(NamedTuple):
@@ -15,35 +15,36 @@ class Definition(NamedTuple):
 
     num_angles: int
     num_qubits: int
-    steps: Callable[[Sequence[Any], Wires], list[Step]]  # of a call's angles and wires
+    # From a call's angles and wires to what it applies.
+    instructions: Callable[[Sequence[Any], Wires], list[Instruction]]
 
 
 def _as_in_qiskit(name: str, num_angles: int, num_qubits: int) -> Definition:
-    def steps(angles: Sequence[Any], wires: Wires) -> list[Step]:
-        return [Step(KINDS[name], wires, tuple(angles))]
+    def instructions(angles: Sequence[Any], wires: Wires) -> list[Instruction]:
+        return [Instruction(KINDS[name], wires, tuple(angles))]
 
-    return Definition(num_angles, num_qubits, steps)
-
-
-def _qiskit_u_with_phase(phase: Any, angles: Sequence[Any], wires: Wires) -> list[Step]:
-    return [phase_step(phase), Step(KINDS["u"], wires, tuple(angles))]
+    return Definition(num_angles, num_qubits, instructions)
 
 
-def _u(angles: Sequence[Any], wires: Wires) -> list[Step]:
+def _qiskit_u_with_phase(phase: Any, angles: Sequence[Any], wires: Wires) -> list[Instruction]:
+    return [phase_instruction(phase), Instruction(KINDS["u"], wires, tuple(angles))]
+
+
+def _u(angles: Sequence[Any], wires: Wires) -> list[Instruction]:
     theta, _, _ = angles
     return _qiskit_u_with_phase(theta / 2, angles, wires)
 
 
-def _u3(angles: Sequence[Any], wires: Wires) -> list[Step]:
+def _u3(angles: Sequence[Any], wires: Wires) -> list[Instruction]:
     _, phi, lam = angles
     return _qiskit_u_with_phase(-(phi + lam) / 2, angles, wires)
 
 
-def _u2(angles: Sequence[Any], wires: Wires) -> list[Step]:
+def _u2(angles: Sequence[Any], wires: Wires) -> list[Instruction]:
     return _u3([pi / 2, *angles], wires)
 
 
-def _cu(angles: Sequence[Any], wires: Wires) -> list[Step]:
+def _cu(angles: Sequence[Any], wires: Wires) -> list[Instruction]:
     *euler_angles, gamma = angles
     control, target = wires
     return controlled(_qiskit_u_with_phase(gamma, euler_angles, (target,)), (control,), [1])
@@ -62,15 +63,15 @@ _SHARED = {
     (1, 2): "cp crx cry crz",
     (0, 3): "ccx cswap",
 }
-STANDARD_GATES = {
+STDGATES_INC = {
     name: _as_in_qiskit(name, *counts)
     for counts, names in _SHARED.items()
     for name in names.split()
 }
-STANDARD_GATES |= {
-    "CX": STANDARD_GATES["cx"],
-    "phase": STANDARD_GATES["p"],
-    "cphase": STANDARD_GATES["cp"],
+STDGATES_INC |= {
+    "CX": STDGATES_INC["cx"],
+    "phase": STDGATES_INC["p"],
+    "cphase": STDGATES_INC["cp"],
     "u2": Definition(2, 1, _u2),
     "u3": Definition(3, 1, _u3),
     "cu": Definition(4, 2, _cu),

@@ -1,4 +1,6 @@
-"""Counting the distinct rows of a table of bits."""
+"""Counting how often each bit string was measured."""
+
+import math
 
 import numpy as np
 
@@ -7,16 +9,16 @@ from qjax._circuit.values import as_bits
 _ROWS_AT_ONCE = 1 << 16  # This bounds the temporary arrays.
 
 
-def count_rows(table: np.ndarray) -> dict[str, int]:
+def count_bit_strings(table: np.ndarray) -> dict[str, int]:
     """How often each row occurs, by its bit string, in ascending order."""
     shots, width = table.shape
     # NumPy sorts integers far faster than rows, so a row is packed into 64-bit words.
-    words = max(1, -(-width // 64))
+    words = max(1, math.ceil(width / 64))
     packed = np.zeros((shots, 8 * words), np.uint8)
     for start in range(0, shots, _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
         ones = as_bits(table[rows], "bits of counts") == 1
-        packed[rows, : -(-width // 8)] = np.packbits(ones, axis=1)
+        packed[rows, : math.ceil(width / 8)] = np.packbits(ones, axis=1)
 
     # Big-endian integers, and raw bytes for longer rows, sort as the bit strings do.
     code = np.dtype(">u8") if words == 1 else np.dtype((np.void, 8 * words))
