@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from qjax._circuit.actions import Action, Rotation
+from qjax._circuit.actions import Action, ArrayKind, Rotation, is_array
 from qjax._circuit.circuit import Stacked
 from qjax._circuit.gate import GATE_TABLE, Gate
 from qjax._circuit.values import is_traced
@@ -47,7 +47,7 @@ def _symbol(gate: Gate, index: int, values: list[Any]) -> Symbol:
     controls = zip(form.controls + wires[:num_controls], form.control_values + "1" * num_controls)
     labels = {wire: CONTROLS[bit] for wire, bit in controls}
     targets = wires[num_controls:]
-    if any(getattr(action, "kind", "") == "multiplexer" for action in actions):
+    if any(is_array(action, ArrayKind.MULTIPLEXER) for action in actions):
         labels |= zip(wires, _numbered("select", wires[:-1]))
         targets = wires[-1:]
 
