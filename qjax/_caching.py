@@ -3,6 +3,9 @@
 `jax.jit` keeps the programs of thousands of static arguments. A compiled gradient holds about 300
 memory mappings, and Linux ends a process that asks for more than 65,530. So each static argument
 here gets a jitted function of its own, and JAX frees its programs when that function is dropped.
+
+The function that has waited longest for a call goes first. The latest few are spared, unless the
+process's mappings pass a second limit, and then they go too, down to the one that is being called.
 """
 
 import functools
@@ -60,15 +63,22 @@ class _JittedFunctions:
 
     def get(self, key: Hashable, make: Callable[[], _Entry]) -> Callable[..., Any]:
         with self._lock:
-            entry = self._entries.get(key)
-            is_new = entry is None
-            if entry is None:
-                entry = self._entries[key] = make()
-            entry.last_use = next(self._clock)
-            self._latest = entry
-            if is_new or self._has_compiled:
-                self._evict()
-            return entry.jitted
+            count = len(self._entries)
+            jitted = self._use(key, make)
+            if len(self._entries) == count and not self._has_compiled:
+                return jitted
+            # This function may go too, and any reference to it would keep its programs alive.
+            jitted = self._latest = None
+            self._evict()
+            return self._use(key, make)
+
+    def _use(self, key: Hashable, make: Callable[[], _Entry]) -> Callable[..., Any]:
+        entry = self._entries.get(key)
+        if entry is None:
+            entry = self._entries[key] = make()
+        entry.last_use = next(self._clock)
+        self._latest = entry
+        return entry.jitted
 
     def note_event(self, event: str, duration_secs: float, **details: Any) -> None:
         """Hears of each compile, as a gradient's programs are compiled after its call returns."""

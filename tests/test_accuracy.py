@@ -159,6 +159,17 @@ def test_a_kernel_matrix_of_many_wide_states():
     close(found, np.cos((xs[:, None] - xs.astype(float)) / 2) ** 2, 2 * TOLERANCE)
 
 
+def test_a_variance_follows_a_real_change_of_norm():
+    def damped(rate):
+        damping = qj.Operator(jnp.diag(jnp.array([1, jnp.sqrt(1 - rate)])), 0)
+        return qj.variance(Circuit(1, [H(0), damping]), Z(0) + 50)
+
+    close(jax.grad(damped)(0.0), 1249.5, 1e-2)
+    close(damped(0.002), 3.4965, 2e-3)
+    scaled = jax.grad(lambda a: qj.variance(a * jnp.array([0, 1.0, 0, 0]), Z(0) + Z(1) + 1))
+    close(scaled(1.0), -2, 1e-5)
+
+
 def test_a_variance_near_an_eigenstate():
     angles = np.geomspace(1e-4, 1e-2, 12)
     found = qj.variance(Circuit(12, RY(angles, range(12))), [100 * Z(q) for q in range(12)])

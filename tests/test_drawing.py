@@ -112,3 +112,8 @@ def test_bad_arguments():
         qj.draw([qj.H(0)])
     with pytest.raises(ValueError, match="width"):
         qj.draw(qj.Circuit(1), width=5)
+
+
+def test_a_multiplexer_names_its_select_wires():
+    lines = qj.draw(qj.Circuit(3, qj.MuxRY(np.ones(4), (0, 1), 2))).splitlines()
+    assert [sum(word in line for line in lines) for word in ("select", "MuxRY")] == [2, 1]

@@ -111,6 +111,7 @@ def test_what_is_refused_follows_the_plan():
         lambda: jax.jit(jax.grad(_energy))(0.1),
         lambda: jax.vmap(_energy)(jnp.ones(2)),
         lambda: jax.jit(jax.hessian(lambda angles: _energy(angles, 8)))(jnp.ones(8)),
+        lambda: jax.vmap(lambda c: qj.expval(chain(8, 0.1), c * X(7)))(jnp.ones(64)),
         lambda: qj.unitary(chain(10, 0.1)),
         lambda: _energy(0.1, 12, mesh=mesh),
     ):
@@ -129,6 +130,8 @@ def test_states_kept_for_a_gradient_count():
     assert np.isfinite(jax.grad(loss)(jnp.eye(2), 2)).all()
     with pytest.raises(MemoryError, match="105 copies"):
         jax.grad(loss)(jnp.eye(2), 100)
+    # Forward mode keeps none.
+    assert np.isfinite(jax.jvp(lambda matrix: loss(matrix, 100), [jnp.eye(2)], [jnp.eye(2)])).all()
 
 
 @pytest.mark.usefixtures("small_machine")
@@ -172,6 +175,19 @@ def test_old_programs_are_unmapped_and_a_steady_one_stays(monkeypatch, caplog):
         assert count_compiles(caplog, _train, 0) == 0
     assert _caching.count_mappings() < before + 4 * each
     assert count_compiles(caplog, _train, 1) > 0
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only CPU programs are mapped")
+@pytest.mark.usefixtures("empty_cache")
+def test_one_function_of_many_shapes_is_bounded_too(monkeypatch):
+    double, counts = _caching.bounded_jit()(lambda x: 2 * x), []
+    for name, value in {"MAX_MAPPINGS": 1, "_SPARE_MAPPINGS": 20, "_MANY_PROGRAMS": 2}.items():
+        monkeypatch.setattr(_caching, name, value)
+    monkeypatch.setattr(_caching._functions, "_others_mappings", 0)
+    for size in range(2, 82):
+        close(double(np.ones(size)), np.full(size, 2))
+        counts.append(_caching.count_mappings())
+    assert max(counts[40:]) <= max(counts[:40]) + 10
 
 
 @pytest.mark.parametrize(("others", "kept"), [(0, 1), (100, 2)])

@@ -7,18 +7,18 @@ from typing import Any, cast
 
 import jax
 import numpy as np
+from jax.custom_batching import custom_vmap
 from jax.sharding import Mesh
 from jax.typing import ArrayLike, DTypeLike
 
 from qjax._api.arguments import check_source
 from qjax._arrays.memory import Copies
-from qjax._arrays.xla import Target
+from qjax._arrays.xla import PLATFORMS, Target
 from qjax._autodiff.rule import Context
 from qjax._backends.choice import choose_backend
 from qjax._backends.fused.backend import FusedBackend
 from qjax._backends.protocol import Job, PlanStep
 from qjax._circuit.circuit import Circuit, check_circuit
-from qjax._circuit.tracing import depends_on_inputs
 from qjax._circuit.wires import as_count
 from qjax._readout.amplitudes import Amplitudes
 from qjax._readout.moments import Means
@@ -29,7 +29,7 @@ from qjax._readout.observables import (
     pack_observables,
 )
 
-_PLATFORMS = ("cpu", "cuda", "gpu", "rocm", "tpu")
+_PLATFORM_NAMES = (*PLATFORMS, "gpu")
 _MOST_ROWS = 60  # that are printed
 
 
@@ -42,7 +42,7 @@ class Plan:
     batch: int
     platform: str
     state_bytes: int  # of the whole batch, on one device
-    kept_states: int  # by a gradient, one for each step that is not known to be unitary
+    kept_states: int  # by a gradient, for the steps that are not known to be unitary
     backend: str  # "fused", "direct" or "sharded"
     copies: Copies  # of the state, that a run and a gradient hold
 
@@ -124,8 +124,8 @@ def plan(
     (32, [('window', (0,)), ('diagonal', (0,)), ('window', (0,))])
     """
     platform = jax.default_backend() if platform is None else platform
-    if platform not in _PLATFORMS:
-        raise ValueError(f"platform must be one of {_PLATFORMS}, but got {platform!r}.")
+    if platform not in _PLATFORM_NAMES:
+        raise ValueError(f"platform must be one of {_PLATFORM_NAMES}, but got {platform!r}.")
 
     def make_job(circuit: Any) -> tuple[Job, list[Any]]:
         check_circuit(circuit)
@@ -174,16 +174,22 @@ def _trace_one_sample(
     make_job: Callable[[Any], tuple[Job, list[Any]]], data: Any
 ) -> tuple[Job, list[bool]]:
     """The job of one sample, and for each operand whether it depends on the sample."""
-    jobs = []
+    jobs, per_sample = [], []
 
-    def operands(sample: Any) -> list[Any]:
-        job, arrays = make_job(sample)
+    # Its rule is told which operands are mapped, just as the simulation's own would be.
+    @custom_vmap
+    def probe(sample: Any, operands: list[Any]) -> Any:
+        return sample
+
+    @probe.def_vmap
+    def record(size: int, is_mapped: Any, sample: Any, operands: list[Any]) -> Any:
+        per_sample.extend(is_mapped[1])
+        return sample, is_mapped[0]
+
+    def trace(sample: Any) -> Any:
+        job, operands = make_job(sample)
         jobs.append(job)
-        return arrays
+        return probe(sample, operands)
 
-    def one_sample(array: Any) -> jax.ShapeDtypeStruct:
-        aval = jax.typeof(array)
-        return jax.ShapeDtypeStruct(aval.shape[1:], aval.dtype)
-
-    traced = jax.make_jaxpr(operands)(jax.tree.map(one_sample, data))
-    return jobs[0], depends_on_inputs(traced.jaxpr)
+    jax.eval_shape(jax.vmap(trace), data)
+    return jobs[0], per_sample

@@ -91,8 +91,9 @@ def _is_ahead_of_time() -> bool:
 
 def _require_jvp(primals: Any, tangents: Any, *, copies: Copies) -> tuple[Array, Array]:
     """The forward sweep of a gradient is refused too, before it has spent any time."""
-    differentiated = Copies(copies.gradient, copies.gradient)
-    return require_memory(primals[0], differentiated), require_memory(tangents[0], differentiated)
+    primal = require_memory(primals[0], Copies(copies.gradient, copies.gradient))
+    # A Jacobian maps over tangents or cotangents, and each of them is held as a state is in a run.
+    return primal, require_memory(tangents[0], copies)
 
 
 def _require_batch(_: Any, states: Any, dims: Any, *, copies: Copies) -> tuple[Array, int]:

@@ -15,7 +15,7 @@ import jax.core
 import jax.numpy as jnp
 from jax import Array, lax
 
-from qjax._arrays.xla import HIGHEST
+from qjax._arrays.xla import HIGHEST, kept_apart
 
 _MOST_TERMS = 1 << 10  # that are added one by one, for an error below 3e-5
 # A matmul whose result is at least this wide each way sums in blocks, and so can be longer.
@@ -39,8 +39,7 @@ def total(array: Array, axes: Iterable[int]) -> Array:
     """`array.sum(axes, keepdims=True)`."""
     *early, last = _stages(array.shape, axes)
     for stage in early:
-        # Without the barrier, XLA would merge the stages into one sum again.
-        array = lax.optimization_barrier(array.sum(stage, keepdims=True))
+        array = kept_apart(array.sum(stage, keepdims=True))
     return array.sum(last, keepdims=True)
 
 
@@ -48,7 +47,7 @@ def spread(array: Array, shape: Sequence[int]) -> Array:
     """`broadcast_to(array, shape)`, whose gradient is summed by `total`."""
     axes = [axis for axis, size in enumerate(array.shape) if size != shape[axis]]
     for number, stage in enumerate(reversed(_stages(shape, axes))):
-        array = lax.optimization_barrier(array) if number else array
+        array = kept_apart(array) if number else array
         sizes = [shape[axis] if axis in stage else size for axis, size in enumerate(array.shape)]
         array = lax.broadcast_in_dim(array, sizes, range(array.ndim))
     return array

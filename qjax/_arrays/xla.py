@@ -1,6 +1,6 @@
-"""Every workaround for XLA, each with its reason. They are worth measuring again when JAX changes.
+"""The workarounds for XLA, each with its reason. They are worth measuring again when JAX changes.
 
-None of them changes a value.
+None of them changes a value. Code elsewhere only says where it applies one.
 """
 
 import functools
@@ -78,6 +78,21 @@ _empty_loop.defjvp(lambda primals, tangents: (_empty_loop(*primals), *tangents))
 def fence_anywhere(arrays: Any) -> Any:
     """`Target.fence`, for code that is traced before its platform is known."""
     return lax.platform_dependent(arrays, cpu=_empty_loop, default=lax.optimization_barrier)
+
+
+def kept_apart(array: Array) -> Array:
+    """`array`. XLA would else merge the sum or broadcast that made it with the next one."""
+    return lax.optimization_barrier(array)
+
+
+def zeros_after(array: Array) -> Array:
+    """Zeros that wait for `array`. XLA would make plain ones at the start, and hold them."""
+    return 0 * array
+
+
+def after(first: Array, array: Array) -> Array:
+    """`array`, once `first` is done. Unlike a fence, this needs no knowledge of the platform."""
+    return array + zeros_after(lax.stop_gradient(first[0]))
 
 
 def in_place(condition: Any, update: Callable[[Any], Any], carry: Any) -> Any:

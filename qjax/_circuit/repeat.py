@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
+from jax.extend.core import Jaxpr, Var, jaxpr_as_fun
 
 from qjax._circuit.circuit import Gates, Repeat, Stacked, flatten
-from qjax._circuit.tracing import Skeleton, depends_on_inputs, split_traced
+from qjax._circuit.tracing import Skeleton, split_traced
 from qjax._circuit.wires import as_count
 
 MAX_NESTING = 16
@@ -48,7 +48,7 @@ def repeat(layer: Callable[..., Gates], *stacked: Any, times: int | None = None)
         raise ValueError(f"repeat nests at most {MAX_NESTING} deep. Merge the inner repeats.")
 
     # Only what depends on the slices is stacked: the rest is held once, however many passes.
-    varies = depends_on_inputs(closed.jaxpr)
+    varies = _depends_on_inputs(closed.jaxpr)
     out_axes = [0 if flag else None for flag in varies]
     evaluate = jax.vmap(jaxpr_as_fun(closed), out_axes=out_axes, axis_size=times)
     values = evaluate(*map(jnp.asarray, jax.tree.leaves(stacked)))
@@ -82,3 +82,12 @@ def _one_slice(leaf: Any) -> jax.Array:
     """A value of the type of one slice, its sharding included."""
     leaf = jnp.asarray(leaf)
     return leaf[0] if len(leaf) else jnp.zeros_like(leaf, shape=leaf.shape[1:])
+
+
+def _depends_on_inputs(jaxpr: Jaxpr) -> list[bool]:
+    """For each output of a traced function, whether its arguments have any part in it."""
+    reached = set(jaxpr.invars)
+    for equation in jaxpr.eqns:
+        if any(isinstance(atom, Var) and atom in reached for atom in equation.invars):
+            reached.update(equation.outvars)
+    return [isinstance(atom, Var) and atom in reached for atom in jaxpr.outvars]

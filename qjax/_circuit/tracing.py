@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
-from jax.extend.core import Jaxpr, Var
 
 from qjax._circuit.values import is_traced
 
@@ -27,12 +26,3 @@ def split_traced(tree: Any) -> tuple[list[jax.Array], Skeleton]:
     leaves, structure = jax.tree.flatten(tree)
     constants = [None if is_traced(leaf) else leaf for leaf in leaves]
     return list(filter(is_traced, leaves)), Skeleton(structure, constants)
-
-
-def depends_on_inputs(jaxpr: Jaxpr) -> list[bool]:
-    """For each output of a traced function, whether its arguments have any part in it."""
-    reached = set(jaxpr.invars)
-    for equation in jaxpr.eqns:
-        if any(isinstance(atom, Var) and atom in reached for atom in equation.invars):
-            reached.update(equation.outvars)
-    return [isinstance(atom, Var) and atom in reached for atom in jaxpr.outvars]

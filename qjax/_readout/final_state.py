@@ -1,7 +1,6 @@
 """What a readout is given, and what it must offer."""
 
 import functools
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -35,17 +34,17 @@ class FinalState(NamedTuple):
         """The sum of every device's `share`."""
         return lax.psum(share, self.split.axes) if self.split.wires else share
 
+    @property
+    def keeps_norm(self) -> bool:
+        return all(op.is_unitary for op in all_ops(self.program.items))
+
     def exact_norm(self) -> Array:
-        """`⟨ψ|ψ⟩` without the rounding that unitary gates add, and 1 if it is 1 to rounding."""
+        """`⟨ψ|ψ⟩`, without the rounding that unitary gates add."""
         before, after = (self.over_devices(jnp.square(x).sum()) for x in (self.start, self.planes))
-        if all(op.is_unitary for op in all_ops(self.program.items)):
-            matrices = [array for array in self.operands if jnp.iscomplexobj(array)]
-            norm = _unchanged_norm(before, after, matrices)
-        else:
-            norm = after
-        # This is 1e-3 in single precision, which is what 10,000 gates can do to a norm.
-        is_one = jnp.abs(norm - 1) < 3 * math.sqrt(jnp.finfo(norm.dtype).eps)
-        return norm + lax.stop_gradient(jnp.where(is_one, 1 - norm, 0))
+        if not self.keeps_norm:
+            return after
+        matrices = [array for array in self.operands if jnp.iscomplexobj(array)]
+        return _unchanged_norm(before, after, matrices)
 
 
 @jax.custom_jvp

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from qjax._arrays.indexing import reorder_wires
 from qjax._arrays.planes import PLANE, as_dtype, real_matrix
 from qjax._arrays.signs import sign_and_i
 from qjax._arrays.sums import Folding, long_matmul, spread
-from qjax._arrays.xla import fence_anywhere, take_rows
+from qjax._arrays.xla import after, fence_anywhere, take_rows
 from qjax._autodiff.primitive import run_rule
 from qjax._circuit.wires import Wires
 from qjax._circuit.words import Word, word_masks
@@ -87,7 +87,7 @@ def _apply_words(state: FinalState, product: Product, weights: Array) -> Array:
         sent = state.planes
         if total is not None:
             # Waiting for the last trade keeps one partner's part in memory at a time.
-            sent = sent + 0 * lax.stop_gradient(total[0])
+            sent = after(total, sent)
         term = run_rule(ApplyWords(local), own_weights, from_partner(state.split, partner, sent))
         if times_i:
             real, imaginary = jnp.split(term, 2)

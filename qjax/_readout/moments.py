@@ -1,6 +1,7 @@
 """Means and variances of observables as readouts."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from qjax._arrays.memory import Copies
@@ -20,7 +21,9 @@ from qjax._readout.observables import Numbers, Product, Sum, count_words
 from qjax._readout.word_sums import Expectations
 from qjax._readout.word_tables import read_each
 
-_GRADIENT_TOLERANCE = 1e-4  # relative to ⟨H²⟩
+_NORM_ROUNDINGS = 100  # by which the squared norm of a normalised state may miss 1
+# An offset is large if one rounding of its square is this part of the square of all the rest.
+_LARGE_OFFSET = 1e-3
 
 
 @dataclass(frozen=True)
@@ -67,8 +70,8 @@ class Means(_OfObservables):
 
             return _own_overlap(apply, planes, numbers)
 
-        for owners, found in read_each(state, others, numbers, lambda x: _dot(planes, x), read_one):
-            values = values.at[owners].add(found)
+        for own, found in read_each(state, others, numbers, lambda x: _dot(planes, x), read_one):
+            values = values.at[own].add(found)
         return state.over_devices(values if self.is_list else values[0])
 
 
@@ -117,30 +120,46 @@ class Variances(_OfObservables):
         def read_one(observable: Sum) -> Array:
             return read_image(image(state, observable, numbers))
 
-        # Multiples of the identity add to the mean alone, so they are never applied.
-        varying, rows, owners = {}, [], []
-        for owner, observable in enumerate(self.observables):
-            varying[owner], constant_rows = _without_identity(observable)
-            rows += constant_rows
-            owners += [owner] * len(constant_rows)
-        varying = {owner: observable for owner, observable in varying.items() if observable}
-
+        # Multiples of the identity, the offset, add to the mean alone, so they are never applied.
+        parts = [_without_identity(observable) for observable in self.observables]
+        varying = {owner: rest for owner, (rest, _) in enumerate(parts) if rest}
         moments = jnp.zeros_like(norm, shape=(count, 2))
         for own, found in read_each(state, varying, numbers, read_image, read_one):
             moments = moments.at[own].add(found)
         spreads, means = moments.T
-        offsets = jnp.zeros_like(means)
-        if rows:
-            constants = take_rows(numbers.weights(planes.dtype), np.array(rows, np.int32), False)
-            offsets = offsets.at[np.array(owners)].add(constants)
 
-        # At N = 1 the second term is zero, but its gradient is m² along ψ. A later step would
-        # cancel that and keep its rounding, so an offset large enough to matter is left out.
-        exact_norm, eps = state.exact_norm(), jnp.finfo(planes.dtype).eps
-        swamps = jnp.square(offsets) * eps > _GRADIENT_TOLERANCE * (spreads + jnp.square(means))
-        means += jnp.where(swamps & (exact_norm == 1), 0, offsets)
-        values = spreads + means * (means * exact_norm * (1 - exact_norm))
+        weights = numbers.weights(planes.dtype)
+        offsets = _sum_rows(weights, [rows for _, rows in parts])
+        other_rows = [[row for each in rest for row in each.rows] for rest, _ in parts]
+        sizes = jnp.maximum(_sum_rows(jnp.abs(weights), other_rows) ** 2, spreads + means**2)
+        values = spreads + _norm_term(state, means, offsets, sizes)
         return values if self.is_list else values[0]
+
+
+def _norm_term(state: FinalState, means: Array, offsets: Array, sizes: Array) -> Array:
+    """`m² N (1 - N)`, for means without their offsets, and the squared size of those parts."""
+    norm = state.exact_norm()
+    eps = jnp.finfo(norm.dtype).eps
+    is_large = (sizes > 0) & (jnp.square(offsets) * eps > _LARGE_OFFSET * sizes)
+    # Beside a large offset even the drift of a long circuit's norm would hide the variance. In
+    # single precision, 10,000 gates make that up to 1e-3.
+    slack = jnp.where(is_large, 3 * math.sqrt(eps), _NORM_ROUNDINGS * eps)
+    is_normalised = jnp.abs(norm - 1) < slack
+    deficit = (1 - norm) - lax.stop_gradient(jnp.where(is_normalised, 1 - norm, 0))
+    if state.keeps_norm:
+        # At N = 1 the term is zero, but its gradient is m² along ψ. If unitary gates made ψ, their
+        # gradients cancel that and keep only its rounding, which a large offset would make large.
+        offsets = jnp.where(is_large & is_normalised, 0, offsets)
+    means = means + offsets
+    return means * (means * norm * deficit)
+
+
+def _sum_rows(weights: Array, all_rows: list[list[int]]) -> Array:
+    """For each list of rows, the sum of those `weights`."""
+    rows = np.array([row for own in all_rows for row in own], np.int32)
+    owners = np.repeat(np.arange(len(all_rows), dtype=np.int32), [len(own) for own in all_rows])
+    totals = jnp.zeros_like(weights, shape=len(all_rows))
+    return totals.at[owners].add(take_rows(weights, rows, unique=False)) if len(rows) else totals
 
 
 def _without_identity(observable: Sum) -> tuple[Sum, list[int]]:

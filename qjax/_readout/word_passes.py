@@ -38,7 +38,7 @@ class _WordGroup(NamedTuple):
     members: list[tuple[int, RealWord]]  # each with its number
 
 
-_LARGE_STATE = 1 << 15  # amplitudes in the batch, past which a table of that size counts
+_MANY_AMPLITUDES = 1 << 15  # in the batch, past which a table of that size counts
 
 
 class _Sort(NamedTuple):
@@ -81,7 +81,7 @@ def _most_groups_a_pass(sort: _Sort, batch: int, num_wires: int) -> int:
     """A group of several words holds a table as large as one sample's state, which limits them."""
     if sort.size == 1 or batch >= 8:
         return 4
-    return 1 if batch << num_wires >= _LARGE_STATE else 8
+    return 1 if batch << num_wires >= _MANY_AMPLITUDES else 8
 
 
 def _stacked_passes(

@@ -11,9 +11,10 @@ import numpy as np
 from jax import Array, lax
 
 from qjax._arrays.indexing import flipped, in_rows
+from qjax._arrays.memory import Copies, require_memory
 from qjax._arrays.planes import over_batch, trailing, unbatched_like
 from qjax._arrays.signs import SignedTerms, sign_tables, sum_terms, term_totals
-from qjax._arrays.xla import take_rows
+from qjax._arrays.xla import take_rows, zeros_after
 from qjax._autodiff.rule import Context
 from qjax._caching import kept_with_first_argument
 from qjax._circuit.wires import Wires
@@ -46,8 +47,8 @@ class WordSum:
                 total += trailing(factor, total.ndim) * partners
             return total, None
 
-        # Zeros and tables that did not wait for the state would be held all through the circuit.
-        total = 0 * in_rows(state, row)
+        # Per-sample weights make a batch of what was one state, so the memory is checked again.
+        total = zeros_after(in_rows(require_memory(state, Copies()), row))
         for stack in stacks:
             total, stack = context.target.fence((total, stack))
             total, _ = lax.scan(add, total, stack)

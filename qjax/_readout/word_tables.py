@@ -83,8 +83,9 @@ def _rows(state: FinalState, observable: Sum) -> _Rows:
     for word, weight_row in zip(product.words, product.rows):
         split_word = SplitWord.of(word, state.split)
         sign, masks = real_word(split_word.local.letters, shift, split_word.times_i)
+        own_masks = masks.signs, masks.tested, masks.value
         row = _Row(
-            masks.flip, masks[1:4], split_word.device_masks, sign * split_word.sign, weight_row
+            masks.flip, own_masks, split_word.device_masks, sign * split_word.sign, weight_row
         )
         found.setdefault(split_word.partner, []).append(row)
     size = 1 << (max(map(len, found.values())) - 1).bit_length()
@@ -129,7 +130,9 @@ def _read_table(
         def add(total: Array, each: tuple[Array, _Row]) -> tuple[Array, None]:
             return total + word_image(source, *each), None
 
-        return lax.scan(add, 0 * own_weights[0] * source, (own_weights, rows))[0]
+        # Under `shard_map`, the carry must start out varying wherever its terms do.
+        zeros = 0 * own_weights[0] * source
+        return lax.scan(add, zeros, (own_weights, rows))[0]
 
     @jax.checkpoint
     def read(observable: dict[int, _Row]) -> Array:

@@ -140,7 +140,11 @@ class _Router:
         return self._swap({p: end[p] if end[p] in arriving else next(others) for p in free}, layout)
 
     def _towards(self, layout: Layout, end: Layout) -> Op:
-        """Brings home what is local, or else makes a misplaced global wire local."""
+        """One exchange nearer to `end`.
+
+        A wire that must end global goes straight to its place if it is local. If it is in another
+        global place it becomes local, and so goes home at the next call.
+        """
         wrong = [place for place in range(self._num_global) if layout[place] != end[place]]
         local = layout[self._num_global :]
         home = {place: end[place] for place in wrong if end[place] in local}

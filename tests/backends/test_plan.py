@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import qjax as qj
+from qjax._backends.fused import evolve
+from qjax._backends.fused.planner.search import plan_segments
 from tests import oracle
 
 
@@ -88,14 +90,22 @@ def model(weights, x):
     return qj.Circuit(6, layers)
 
 
-def test_a_plan_with_data_and_an_observable_is_the_one_that_runs(reached):
+def test_a_plan_with_data_and_an_observable_is_the_one_that_runs(monkeypatch):
+    ran, assemble = [], evolve.assemble
+    monkeypatch.setattr(evolve, "assemble", lambda *both: ran.append(both) or assemble(*both))
     weights, xs = jnp.ones(6), np.ones((40, 7))
     plan = qj.plan(lambda x: model(weights, x), platform="cpu", data=xs, observable=qj.Z(2))
-    jax.jit(jax.vmap(lambda x: qj.expval(model(weights, x), qj.Z(2)))).lower(xs)
-    assert {step.kind for step in plan.steps} == reached - {"cpu"}
+    jax.jit(jax.vmap(lambda x: qj.expval(model(weights, x), qj.Z(2)))).trace(xs).lower(
+        lowering_platforms=("cpu",)
+    )
+    groups = [placed.group for segment in plan_segments(*ran[0]) for placed in segment.steps]
+    expected = [(group.kind.name, group.wires) for group in groups if group.ops]
+    assert [(step.kind, step.wires) for step in plan.steps] == expected
     # Only the three wires of the light cone are held, and only the data's gates are per-sample.
     assert (plan.batch, plan.state_bytes) == (40, 40 * 16 * 2**3)
     assert [step.gates for step in plan.steps if step.kind == "diagonal"] == [3]
+    jitted = qj.plan(lambda x: jax.jit(model)(weights, x), None, "cpu", data=xs, observable=qj.Z(2))
+    assert jitted == plan
     assert "diagonal" not in kinds(6, model(weights, xs[0]))
 
 

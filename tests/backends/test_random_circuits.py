@@ -9,7 +9,8 @@ from scipy.linalg import block_diag
 import qjax as qj
 from qjax._backends.fused.planner import search
 from qjax._backends.fused.planner.bundling import Strategy
-from qjax._backends.fused.steps import STEP_KINDS, RotationStep
+from qjax._backends.fused.steps import STEP_KINDS
+from qjax._backends.fused.steps.rotation import RotationStep
 from tests import oracle
 from tests.oracle import Spec, close
 
@@ -179,7 +180,10 @@ def test_light_cones(seed):
     specs = [Spec("RY", (q,), (q % 4,)) for q in range(7)] + oracle.random_specs(
         rng, 7, 16, 4, names
     )
-    check(specs, 7, rng, from_state=seed == 3, measured=[(1.0, "ZXZY"[seed], (seed,))])
+    terms = [(1.0, "ZXZY"[seed], (seed,))]
+    check(specs, 7, rng, from_state=seed == 3, measured=terms)
+    plan = qj.plan(oracle.build(specs, 7, np.ones(4)), observable=qj.PauliSum(terms))
+    assert 0 < sum(step.gates for step in plan.steps) < len(specs)
 
 
 @pytest.mark.parametrize(

@@ -111,6 +111,9 @@ class _Assembler:
             stage, own_reads = self._stage(placed, in_table=True)
             case = numbers.setdefault(case_of(placed, self._conditions), len(numbers))
             alike = stages_by_case.setdefault(case, [])
+            if alike and jax.tree.structure(stage.steps) != jax.tree.structure(alike[0].steps):
+                kind = placed.group.kind.__name__
+                raise AssertionError(f"{kind}.signature must tell steps of unlike fields apart.")
             cases.append(case)
             rows.append(len(alike))
             alike.append(stage)

@@ -17,7 +17,6 @@ from qjax._backends.fused.planner.segments import Segment
 from qjax._backends.fused.steps.permutation import PermutationStep
 from qjax._backends.protocol import Description, Job, PlanStep, over_states
 from qjax._program.lowering import LoweredProgram, lower
-from qjax._program.operations import count_ops
 from qjax._readout.final_state import FinalState
 from qjax._sharding.split import WHOLE, Split
 
@@ -56,18 +55,11 @@ def run_fused(
 ) -> Array:
     """The job's readout after `program`, for each state of `start`, or each device's part of it."""
 
-    # The plan keeps at least these states, and more if it puts their steps in a table.
-    copies, kept_states = (
-        job.readout.copies(),
-        count_ops(program.items, lambda op: not op.is_unitary),
-    )
-    copies = copies._replace(gradient=copies.gradient + kept_states)
-
     def one_sample(start: Array) -> Array:
         planes = first = to_planes(start)
         if job.program.gates or program.from_zero:
             planes = run_rule(Evolve(program, job.precision), *operands, planes)
-        planes = require_memory(planes, copies)
+        planes = require_memory(planes, job.readout.copies())
         return job.readout(FinalState(planes, program, split, first, operands), numbers)
 
     return over_states(one_sample, start)

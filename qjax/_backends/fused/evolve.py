@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import Array
 
+from qjax._arrays.memory import Copies, require_memory
 from qjax._arrays.planes import over_batch, unbatched_like
 from qjax._autodiff.rule import Context
 from qjax._backends.fused.assemble import assemble
@@ -52,14 +53,16 @@ class Evolve:
         executable, pool_of, pools = self._prepare(context, operands)
         target, initial = context.target._replace(precision=self.precision), operands[-1]
         sweep = Sweep(pools, target, executable.kept_states > 0, frozenset(wanted))
-        kept = None
+        final, kept = outputs[0], None
         if sweep.keeps:
+            copies = Copies().gradient + executable.kept_states
+            final = require_memory(final, Copies(copies, copies))
             # Which states to keep depends on the plan, which the forward call's type cannot.
             _, kept = sweep.forward(executable.pieces, {}, over_batch(initial, context.batch))
 
         trained = [index for index in wanted if index < len(pool_of)]
         zeros = {pool_of[index]: jnp.zeros_like(pools[pool_of[index]]) for index in trained}
-        end = sweep.backward(executable.pieces, {}, Carry((outputs[0], cotangent), zeros), kept)
+        end = sweep.backward(executable.pieces, {}, Carry((final, cotangent), zeros), kept)
 
         found = []
         for index in trained:

@@ -122,8 +122,9 @@ class Sweep:
             return (state, cotangent), found
 
         gradients = jax.tree.map(jnp.zeros_like, inputs)
-        # Two steps go out to scratch memory and back. A loop's own buffers would otherwise sit
-        # idle beside the two pairs of states that its steps pass between them.
+        # In a loop, XLA keeps the carry's ψ and λ apart from the two pairs that the steps pass
+        # back and forth, which makes six states. Taken two at a time and in place, the first step
+        # writes to a scratch pair and the second back to the carry, which makes four.
         for start in range(0, len(last_first), 2):
             two = last_first[start : start + 2]
             undo = functools.partial(undo_steps, two)

@@ -37,6 +37,7 @@ class Coupling(NamedTuple):
 
 @functools.lru_cache(maxsize=1 << 12)
 def _coupling(action: AnyAction) -> Coupling | None:
+    # A `DeviceRotation` is a rotation too, but has factors that only `RotationStep` applies.
     if type(action) is not Rotation or len(action.bases) < _FEWEST_WIRES:
         return None
     word = action.terms[0][1]

@@ -98,7 +98,11 @@ class Step:
 
     @classmethod
     def takes(cls, op: Op) -> bool:
-        """Whether this kind runs `op`, if no window does."""
+        """Whether this kind runs `op`, if no window does.
+
+        On a split state an action may be of a subclass from `_sharding.actions`, which means more.
+        A kind that does not handle those must test for the exact type.
+        """
         return False
 
     @classmethod
