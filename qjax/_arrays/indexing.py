@@ -4,11 +4,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from qjax._arrays.xla import MOST_TRANSPOSED_AXES, take_rows
+from qjax._arrays.xla import MOST_TRANSPOSED_AXES, put_rows, take_rows
 
 _BITS_A_TABLE = 7  # keeps a program's constants small: 30 wires take five tables of 128 entries
 
@@ -62,9 +63,30 @@ def reorder_wires(array: Array, source: Sequence[int], target: Sequence[int]) ->
         else:
             runs.append([position])
     if len(runs) > MOST_TRANSPOSED_AXES:
-        columns = [1 << shifts(source)[wire] for wire in reversed(target)]
-        return take_rows(array, outer_xor(xor_tables(columns)))
+        # The last wires, if they stay last, move together as rows.
+        staying = len(runs[-1]) if runs[-1][-1] == len(source) - 1 else 0
+        moving = (tuple(wires[: len(wires) - staying]) for wires in (source, target))
+        rows = _gather_wires(in_rows(array, 1 << staying), *moving)
+        return rows.reshape(array.shape)
     in_source = sorted(runs)
     folded = array.reshape((*(1 << len(run) for run in in_source), *array.shape[1:]))
     axes = [*map(in_source.index, runs), *range(len(runs), folded.ndim)]
     return folded.transpose(axes).reshape(array.shape)
+
+
+def _source_indices(source: Sequence[int], target: Sequence[int]) -> Array:
+    shift = shifts(source)
+    return outer_xor(xor_tables([1 << shift[wire] for wire in reversed(target)]))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def _gather_wires(rows: Array, source: Sequence[int], target: Sequence[int]) -> Array:
+    return take_rows(rows, _source_indices(source, target))
+
+
+@_gather_wires.defjvp
+def _gather_wires_jvp(source: Any, target: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The tangent is scattered, so that a gradient, which transposes it, gets the faster gather."""
+    (rows,), (change,) = primals, tangents
+    moved = put_rows(jnp.zeros_like(rows), _source_indices(target, source), change)
+    return _gather_wires(rows, source, target), moved

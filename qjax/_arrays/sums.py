@@ -5,6 +5,7 @@ along one long axis as a tree, which loses next to nothing. But it adds one by o
 axes, and along the inner axis of a matmul. These functions cut such sums into pieces.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -14,6 +15,7 @@ import jax
 import jax.core
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 from qjax._arrays.xla import HIGHEST, kept_apart
 
@@ -135,13 +137,17 @@ def long_matmul(matrix: Array, rows: Array) -> Array:
     return jnp.matmul(matrix, rows, precision=HIGHEST)
 
 
-@long_matmul.defjvp
-def _long_matmul_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+@functools.partial(long_matmul.defjvp, symbolic_zeros=True)
+def _long_matmul_jvp(primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
     (matrix, rows), (d_matrix, d_rows) = primals, tangents
-    count = _count_pieces(rows.shape[1], len(matrix))
-    # With a copy of the matrix for each piece, the transpose sums within pieces, then over them.
-    copies = jnp.broadcast_to(d_matrix, (count, *matrix.shape))
-    pieces = rows.reshape(len(rows), count, -1)
-    by_matrix = jnp.einsum("cab,bcr->acr", copies, pieces, precision=HIGHEST)
-    by_rows = jnp.matmul(matrix, d_rows, precision=HIGHEST)
-    return long_matmul(matrix, rows), by_matrix.reshape(by_rows.shape) + by_rows
+    terms = []
+    if not isinstance(d_rows, SymbolicZero):
+        terms.append(jnp.matmul(matrix, d_rows, precision=HIGHEST))
+    if not isinstance(d_matrix, SymbolicZero):
+        # With a copy of the matrix for each piece, the transpose sums in pieces, then over them.
+        count = _count_pieces(rows.shape[1], len(matrix))
+        copies = jnp.broadcast_to(d_matrix, (count, *matrix.shape))
+        pieces = rows.reshape(len(rows), count, -1)
+        product = jnp.einsum("cab,bcr->acr", copies, pieces, precision=HIGHEST)
+        terms.append(product.reshape(rows.shape))
+    return long_matmul(matrix, rows), functools.reduce(jnp.add, terms)
