@@ -3,14 +3,14 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from qjax._arrays.xla import HIGHEST
 from qjax._backends.choice import Simulation
-from qjax._circuit.circuit import Circuit, Node
-from qjax._circuit.values import as_numbers, is_traced, last_axis_size
+from qjax._circuit.circuit import Circuit
+from qjax._circuit.nodes import Node
+from qjax._circuit.values import as_numbers, is_traced, last_axis_size, real_dtype_of
 from qjax._circuit.wires import MAX_CIRCUIT_WIRES, as_width
 from qjax._sharding.mesh import split_of
 from qjax._sharding.split import WHOLE
@@ -96,16 +96,7 @@ def complex_dtype(values: Any, dtype: DTypeLike | None = None) -> np.dtype:
                 "JAX_ENABLE_X64=1, or use complex64."
             )
         return chosen
-    if widest == np.complex64:
-        return widest
-    # In x64 mode the state is double, unless every float with a dtype of its own is narrower.
-    dtypes = {
-        leaf.dtype
-        for leaf in jax.tree.leaves(values)
-        if hasattr(leaf, "dtype") and not getattr(leaf, "weak_type", False)
-    }
-    bits = {jnp.finfo(d).bits for d in dtypes if jnp.issubdtype(d, jnp.inexact)}
-    return np.dtype(np.complex64) if bits and max(bits) < 64 else widest
+    return np.promote_types(real_dtype_of(values), np.complex64)
 
 
 def check_source(

@@ -2,13 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
+from qjax._circuit.angles import read_angles, replace_angles
 from qjax._circuit.gate import Gate
+from qjax._circuit.nodes import Node, Repeat
 from qjax._circuit.rope import Rope
 from qjax._circuit.values import as_bits, is_traced
 from qjax._circuit.wires import (
@@ -21,51 +24,6 @@ from qjax._circuit.wires import (
     check_in_range,
     is_sequence,
 )
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class Stacked:
-    """A parameter whose leading axis runs over the passes of the repeat of this `nesting`."""
-
-    value: Any
-    nesting: int = field(metadata={"static": True})
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class Repeat:
-    """`body`, run `times` times. Made by `repeat`."""
-
-    body: tuple["Gate | Repeat", ...]
-    times: int = field(metadata={"static": True})
-    nesting: int = field(metadata={"static": True})  # 1 more than that of any repeat inside
-    reverse: bool = field(default=False, metadata={"static": True})
-
-
-Node = Gate | Repeat
-
-
-def unstack(parameter: Any) -> tuple[Any, list[int]]:
-    """A parameter's array, and the nesting of the repeat that each leading axis runs over."""
-    nestings = []
-    while isinstance(parameter, Stacked):
-        # The outermost repeat wrapped the array last, so its wrapper lies deepest.
-        nestings.insert(0, parameter.nesting)
-        parameter = parameter.value
-    return parameter, nestings
-
-
-def one_pass(loop: Repeat, index: int) -> tuple[Node, ...]:
-    """The body of an outermost `loop`, with the numbers of the pass `index`."""
-
-    def is_own(value: Any) -> bool:
-        return isinstance(value, Stacked) and value.nesting == loop.nesting
-
-    def pick(value: Any) -> Any:
-        return value.value[index] if is_own(value) else value
-
-    return jax.tree.map(pick, loop.body, is_leaf=is_own)
 
 
 @jax.tree_util.register_pytree_node_class
@@ -120,6 +78,31 @@ class Circuit:
     def depth(self) -> int:
         """The length of the longest chain of gates that share wires."""
         return int(_advance(self.gates, np.zeros((self.num_wires, 1))).max())
+
+    @property
+    def angles(self) -> jax.Array:
+        """Every angle in time order, as one vector. Matrices and tables are left out.
+
+        A layer gives its angles gate by gate, a gate in the order of its arguments, and a `repeat`
+        pass by pass. An angle that gates share has an entry for each of them.
+
+        >>> qj.Circuit(2, [qj.RX(0.5, (0, 1)), qj.U2(1.0, 2.0, 0)]).angles
+        Array([0.5, 0.5, 1. , 2. ], dtype=float32)
+        """
+        return read_angles(self.gates)
+
+    def with_angles(self, angles: ArrayLike) -> "Circuit":
+        """This circuit with its angles taken from a vector, in the order of `angles`.
+
+        Gates read a traced vector in place, at no JAX operation an angle. So this is the way to
+        train a circuit that was loaded, or built gate by gate.
+
+        >>> circuit = qj.Circuit(1, [qj.RY(0.0, 0), qj.RZ(0.0, 0)])
+        >>> energy = lambda angles: qj.expval(circuit.with_angles(angles), qj.X(0))
+        >>> jax.grad(energy)(circuit.angles).round(3) + 0
+        Array([1., 0.], dtype=float32)
+        """
+        return Circuit.tree_unflatten(self.num_wires, replace_angles(self.gates, angles))
 
     def on(self, wires: LayerLike) -> "Circuit":
         """This circuit with its wire `i` on `wires[i]`; given a list of tuples, once on each.

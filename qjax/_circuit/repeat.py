@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr, Var, jaxpr_as_fun
 
-from qjax._circuit.circuit import Gates, Repeat, Stacked, flatten
+from qjax._circuit.circuit import Gates, flatten
+from qjax._circuit.nodes import Repeat, Stacked
 from qjax._circuit.tracing import Skeleton, split_traced
 from qjax._circuit.wires import as_count
 

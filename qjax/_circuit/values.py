@@ -101,6 +101,23 @@ def as_reals(value: Any, what: str) -> Any:
     return value
 
 
+def real_dtype_of(values: Any) -> np.dtype:
+    """The precision that the numbers in the pytree `values` ask for.
+
+    It is single if JAX has no other, or if some array is single precision and none is double.
+    """
+    widest = np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+    if widest == np.float32:
+        return widest
+    dtypes = {
+        leaf.dtype
+        for leaf in jax.tree.leaves(values)
+        if hasattr(leaf, "dtype") and not getattr(leaf, "weak_type", False)
+    }
+    bits = {jnp.finfo(dtype).bits for dtype in dtypes if jnp.issubdtype(dtype, jnp.inexact)}
+    return np.dtype(np.float32) if bits and max(bits) < 64 else widest
+
+
 def check_key(key: Any) -> None:
     if not isinstance(key, jax.Array | np.ndarray):
         raise TypeError(f"key must be a JAX key, such as jax.random.key(0), but got {key!r}.")

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from qjax._circuit.circuit import Circuit, Node, Repeat, check_circuit
+from qjax._circuit.angles import without_views
+from qjax._circuit.circuit import Circuit, check_circuit
+from qjax._circuit.nodes import Node, Repeat
 from qjax._circuit.wires import as_count
 from qjax._drawing.symbols import Symbol, symbols
 
@@ -55,7 +57,7 @@ def lay_out(circuit: Any, width: int, max_columns: int | None) -> list[list[Colu
     """The columns of each row of the diagram."""
     check_circuit(circuit)
     room = as_count(width, "width", minimum=MIN_WIDTH) - margin(circuit) - 1
-    columns = _columns(circuit.gates, circuit.num_wires)
+    columns = _columns(without_views(circuit.gates), circuit.num_wires)
     if max_columns is not None:
         columns = _shortened(columns, as_count(max_columns, "max_columns", minimum=2))
     rows: list[list[Column]] = [[]]

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from qjax._circuit.actions import Action, ArrayKind, Rotation, is_array
-from qjax._circuit.circuit import Stacked
 from qjax._circuit.gate import GATE_TABLE, Gate
+from qjax._circuit.nodes import Stacked
 from qjax._circuit.values import is_traced
 
 CONTROLS = {"1": "●", "0": "○"}

@@ -13,9 +13,11 @@ import jax
 import numpy as np
 
 from qjax._circuit.actions import ArrayAction, ArrayKind
-from qjax._circuit.circuit import Circuit, Node, Repeat, unstack
+from qjax._circuit.angles import AngleView
+from qjax._circuit.circuit import Circuit
 from qjax._circuit.gate import Form
 from qjax._circuit.guards import nan_unless_unitary
+from qjax._circuit.nodes import Node, Repeat, unstack
 from qjax._circuit.unitarity import settle_unitarity
 from qjax._circuit.values import check_still_real, check_unbatched
 
@@ -164,23 +166,49 @@ def _pack_parameter(
 ) -> Any:
     if type(value) is tuple:
         return tuple(_pack_parameter(entry, (), form, packer, passes) for entry in value)
+    if isinstance(value, AngleView):
+        return _pack_view(value, form, packer, passes)
+    item, is_complex = _item_type(form, shape)
+    ref = _pack_array(value, shape, item, is_complex, form, packer, passes)
+    if form.per_gate and shape:
+        items_a_gate = math.prod(shape[1:]) // math.prod(item)
+        return tuple(ref.shifted(index * items_a_gate) for index in range(shape[0]))
+    return ref
+
+
+def _pack_array(
+    value: Any,
+    shape: Shape,
+    item: Shape,
+    is_complex: bool,
+    form: Form,
+    packer: Packer,
+    passes: dict[int, int],
+) -> Ref:
+    """Packs an array of `shape`, or a stack with one for each pass of some loops."""
     array, nestings = unstack(value)
     lengths = tuple(passes[nesting] for nesting in nestings)
     owner = f"A {form.type.name} of this circuit"
     check_unbatched(array, lengths + shape, owner)
-
-    item, is_complex = _item_type(form, shape)
     if not is_complex:
         check_still_real(array, owner)
     ref = packer.add(array, item, is_complex)
+    if not nestings:
+        return ref
     items_a_pass = math.prod(shape) // math.prod(item)
-    if nestings:
-        strides = (items_a_pass * math.prod(lengths[axis + 1 :]) for axis in range(len(lengths)))
-        ref = ref._replace(strides=tuple(zip(nestings, strides)))
-    if form.per_gate and shape:
-        items_a_gate = items_a_pass // shape[0]
-        return tuple(ref.shifted(offset) for offset in range(0, items_a_pass, items_a_gate))
-    return ref
+    strides = (items_a_pass * math.prod(lengths[axis + 1 :]) for axis in range(len(lengths)))
+    return ref._replace(strides=tuple(zip(nestings, strides)))
+
+
+def _pack_view(view: AngleView, form: Form, packer: Packer, passes: dict[int, int]) -> Any:
+    """The whole vector is one operand, however many gates read it."""
+    whole = _pack_array(view.vector, (view.size,), (), False, form, packer, passes)
+    start, loops, layer = view.places
+    own_strides = tuple((loop.nesting, loop.step) for loop in loops)
+    ref = Ref(whole.operand, whole.offset + start, whole.strides + own_strides)
+    if layer is None:
+        return ref
+    return tuple(ref.shifted(index * layer.step) for index in range(layer.length))
 
 
 def _item_type(form: Form, shape: Shape) -> tuple[Shape, bool]:

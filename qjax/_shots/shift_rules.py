@@ -9,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from qjax._circuit.actions import Action, ArrayKind, Rotation, is_array
-from qjax._circuit.circuit import Circuit, Node, Repeat, Stacked, unstack
+from qjax._circuit.angles import without_views
+from qjax._circuit.circuit import Circuit
 from qjax._circuit.gate import Gate
+from qjax._circuit.nodes import Node, Repeat, Stacked, unstack
 from qjax._circuit.values import check_unbatched, is_traced
 
 
@@ -111,7 +113,7 @@ def separate_angles(circuit: Circuit) -> tuple[Circuit, list[ShiftRule]]:
         seen.add(id(leaf))
         return jnp.copy(leaf) if is_repeated else leaf
 
-    separated = Circuit(circuit.num_wires, tuple(separate(circuit.gates, {})))
+    separated = Circuit(circuit.num_wires, tuple(separate(without_views(circuit.gates), {})))
     return jax.tree.map(own_copy, separated), rules
 
 

@@ -10,8 +10,10 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import library
 
 from qjax._circuit.actions import LETTERS, ArrayAction, ArrayKind, Constant, Rotation
-from qjax._circuit.circuit import Circuit, Node, Repeat, check_circuit, count_gates, one_pass
+from qjax._circuit.angles import without_views
+from qjax._circuit.circuit import Circuit, check_circuit, count_gates
 from qjax._circuit.gate import Gate
+from qjax._circuit.nodes import Node, Repeat, one_pass
 from qjax._circuit.unitarity import DECLARED_SLACK
 from qjax._circuit.values import is_traced, is_unitary
 from qjax._circuit.wires import Wires
@@ -44,7 +46,7 @@ def write(circuit: Circuit) -> QuantumCircuit:
     circuit = jax.device_get(circuit)
     pack_circuit(circuit)  # refuses leaves that have gained a batch axis
     result = QuantumCircuit(circuit.num_wires)
-    for gate in _unrolled(circuit.gates):
+    for gate in _unrolled(without_views(circuit.gates)):
         _write_gate(result, gate)
     return result
 
