@@ -2,6 +2,8 @@ import jax
 import numpy as np
 import pytest
 
+from qjax._backends import choice
+
 
 @pytest.fixture(autouse=True)
 def _precision(request):
@@ -13,3 +15,10 @@ def _precision(request):
 @pytest.fixture
 def rng():
     return np.random.default_rng(7)
+
+
+@pytest.fixture(autouse=True)
+def _back_end(request, monkeypatch):
+    """Calls are compiled at once, so that tests reach the planner, unless marked `general`."""
+    if request.node.get_closest_marker("general") is None:
+        monkeypatch.setattr(choice, "takes_call", lambda *_: False)

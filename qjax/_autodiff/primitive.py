@@ -22,6 +22,7 @@ from jax.interpreters import ad, batching, mlir
 
 from qjax._arrays.memory import count_devices
 from qjax._arrays.xla import PLATFORMS, Target
+from qjax._autodiff.host import run_on_host
 from qjax._autodiff.rule import Rule
 from qjax._autodiff.sweep_call import (
     Role,
@@ -81,7 +82,7 @@ def _inline(call: SweepCall, *arguments: Array) -> list[Array]:
 def _run_eagerly(*arguments: Array, call: SweepCall) -> list[Array]:
     if jax.config.jax_disable_jit:  # pyright: ignore[reportAttributeAccessIssue]
         return _inline(call, *arguments)
-    return _run_compiled(call, *arguments)
+    return run_on_host(call, arguments) or _run_compiled(call, *arguments)
 
 
 def _lower_sweep(
@@ -97,7 +98,8 @@ def _lower_sweep(
     )
     function = functools.partial(evaluate, call, target)
     # A caller's `jax.enable_x64` inside `jit` has ended by the time that its code is lowered.
-    is_double = jnp.finfo(context.avals_in[call.num_operands - 1].dtype).bits == 64  # type: ignore
+    dtypes = {aval.dtype for aval in (*context.avals_in, *context.avals_out)}  # type: ignore
+    is_double = not dtypes.isdisjoint(map(jnp.dtype, (jnp.float64, jnp.complex128)))
     with jax.enable_x64(True) if is_double else contextlib.nullcontext():
         return mlir.lower_fun(function, multiple_results=True)(context, *arguments)
 

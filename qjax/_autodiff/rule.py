@@ -1,8 +1,10 @@
 """What a pair of hand-written sweeps must offer to be run by the primitive."""
 
+import abc
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, Protocol
 
+import numpy as np
 from jax import Array
 
 from qjax._arrays.xla import Target
@@ -40,3 +42,32 @@ class Rule(Protocol):
     ) -> Sequence[Array]:
         """The cotangents of the operands numbered `wanted`."""
         ...
+
+
+class HostRule(abc.ABC):
+    """A `Rule` with a second pair of sweeps, for concrete arrays; see `host`.
+
+    Its operands may have any dtype, and its only output is its result.
+    """
+
+    @property
+    @abc.abstractmethod
+    def result_dtype(self) -> np.dtype: ...
+
+    @abc.abstractmethod
+    def accepts(self, samples: int, is_backward: bool) -> bool:
+        """Whether to run this sweep on the host. It is asked once before each."""
+
+    @abc.abstractmethod
+    def forward_on_host(self, operands: Sequence[np.ndarray], samples: int) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def backward_on_host(
+        self,
+        operands: Sequence[np.ndarray],
+        result: np.ndarray,
+        cotangent: np.ndarray,
+        wanted: Sequence[int],
+        samples: int,
+    ) -> list[np.ndarray]:
+        """The cotangents of the operands numbered `wanted`, each for every sample."""

@@ -16,7 +16,7 @@ from jax.extend.core import Primitive
 from jax.sharding import PartitionSpec, auto_axes, use_abstract_mesh
 
 from qjax._arrays.xla import Target
-from qjax._autodiff.rule import Context, Rule
+from qjax._autodiff.rule import Context, HostRule, Rule
 
 sweep_p = Primitive("qjax_sweep")
 sweep_p.multiple_results = True
@@ -102,8 +102,9 @@ def result_types(*avals: Any, call: SweepCall) -> list[Any]:
     if call.role is Role.BACKWARD:
         return list(map(like_operand, call.wanted))
     shapes = call.rule.shapes() if call.role is Role.FORWARD else call.rule.shapes()[:1]
-    state_dtype = avals[call.num_operands - 1].dtype
-    return [make([*map(_Axis, shape), *inner], state_dtype) for shape in shapes]
+    state = avals[call.num_operands - 1]
+    dtype = call.rule.result_dtype if isinstance(call.rule, HostRule) else state.dtype
+    return [make([*map(_Axis, shape), *inner], dtype) for shape in shapes]
 
 
 def evaluate(call: SweepCall, target: Target, *arguments: Array) -> list[Array]:

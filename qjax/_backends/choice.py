@@ -10,6 +10,7 @@ from qjax._arrays.planes import as_dtype
 from qjax._arrays.xla import HIGHEST
 from qjax._backends.direct import DirectBackend
 from qjax._backends.fused.backend import FusedBackend
+from qjax._backends.general.backend import run_general, takes_call
 from qjax._backends.protocol import Backend, Job
 from qjax._backends.sharded import ShardedBackend
 from qjax._caching import bounded_jit
@@ -27,9 +28,18 @@ def choose_backend(job: Job) -> Backend:
     return backend
 
 
-@bounded_jit(0, size=Job.size)
 def simulate(job: Job, operands: list[Array], initial: Array | None, numbers: Any) -> Array:
-    """Runs a job. Outside `jit` it compiles once, and so the choice too is made only once."""
+    """Runs a job: outside `jit` on the general back end, until that has repaid compiling it."""
+    if takes_call(job, (operands, initial, numbers)):
+        return run_general(job, operands, initial, numbers, simulate, simulate_compiled)
+    return simulate_compiled(job, operands, initial, numbers)
+
+
+@bounded_jit(0, size=Job.size)
+def simulate_compiled(
+    job: Job, operands: list[Array], initial: Array | None, numbers: Any
+) -> Array:
+    """It is compiled once for a job, and so the choice of a back end too is made only once."""
     backend = choose_backend(job)
     operands = [
         as_dtype(array, job.dtype if operand.is_complex else job.real_dtype)

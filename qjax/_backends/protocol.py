@@ -1,5 +1,6 @@
 """What a back end is asked to do, and what it must offer."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -25,6 +26,13 @@ class Job:
     dtype: np.dtype
     precision: Any
     mesh: Any = None
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash((self.program, self.readout, self.dtype, self.precision, self.mesh))
+
+    def __hash__(self) -> int:
+        return self._hash
 
     @property
     def real_dtype(self) -> np.dtype:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from qjax._circuit.actions import ArrayAction
@@ -194,4 +193,5 @@ def read_angles(nodes: tuple[Node, ...]) -> jax.Array:
     _map_angles(record, nodes)
     xp, dtype = array_module(arrays), real_dtype_of(arrays)
     joined = xp.concatenate([xp.zeros(0, dtype), *(xp.asarray(a, dtype).ravel() for a in arrays)])
-    return jnp.asarray(joined[sources])
+    # Unlike jnp.asarray, this compiles nothing for a vector of a new length.
+    return joined[sources] if is_traced(joined) else jax.device_put(joined[sources])

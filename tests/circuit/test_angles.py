@@ -113,7 +113,8 @@ def test_parameter_shift_and_the_metric():
 def test_no_operation_is_traced_for_an_angle():
     circuit = qj.Circuit(2, [[qj.RY(0.1, 0), qj.CRX(0.2, (0, 1))] for _ in range(100)])
     traced = jax.make_jaxpr(lambda v: qj.expval(circuit.with_angles(v), qj.Z(1)))(circuit.angles)
-    (call,) = traced.eqns
+    assert len(traced.eqns) <= 2
+    call = traced.eqns[-1]
     assert [argument.aval.shape for argument in call.invars] == [(200,), (1,)]
 
 

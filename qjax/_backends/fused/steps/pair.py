@@ -36,7 +36,8 @@ class Coupling(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _coupling(action: AnyAction) -> Coupling | None:
+def coupling_of(action: AnyAction) -> Coupling | None:
+    """Of a rotation that mixes just two basis states of its wires."""
     # A `DeviceRotation` is a rotation too, but has factors that only `RotationStep` applies.
     if type(action) is not Rotation or len(action.bases) < _FEWEST_WIRES:
         return None
@@ -78,7 +79,7 @@ class PairStep(Step):
 
     @classmethod
     def takes(cls, op: Op) -> bool:
-        return _coupling(op.action) is not None
+        return coupling_of(op.action) is not None
 
     @classmethod
     def needs_order(cls, ahead: Sequence[Group], batch: int, is_uniform: bool) -> bool:
@@ -102,14 +103,14 @@ class PairStep(Step):
     @classmethod
     def signature(cls, placed: PlacedGroup, conditions: Conditions) -> Hashable:
         (op,) = placed.group.ops
-        coupling = _coupling(op.action)
+        coupling = coupling_of(op.action)
         assert coupling is not None
         return cls, len(op.wires), _row_of(placed), coupling.entry.real != 0, conditions.pool(op)
 
     @classmethod
     def build(cls, placed: PlacedGroup, conditions: Conditions, in_table: bool) -> Self:
         (op,), row = placed.group.ops, _row_of(placed)
-        coupling = _coupling(op.action)
+        coupling = coupling_of(op.action)
         assert coupling is not None
         if row == 2:
             shift, planes = shifts(placed.order[:-1]), ()

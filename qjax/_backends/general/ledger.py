@@ -1,0 +1,61 @@
+"""When a structure has run often enough to repay compiling it.
+
+It is compiled once its runs so far have cost as much as compiling would. Whatever comes after, that
+takes at most twice the time of the better choice. The costs come from a model and not from a clock,
+so a program behaves the same on every run.
+"""
+
+import threading
+
+from jax.extend.backend import register_backend_cache
+
+# These were fitted to timings on two cores of an AMD Zen 3. Only their ratios matter.
+_AMPLITUDE = 2.2e-9  # seconds for one row on one amplitude
+_ROW = 1.5e-6  # for a row's own share of the loop, and of its packing
+_SWEEP = 2.5e-4  # for the Python around one sweep, beyond what a compiled program has
+_BACKWARD_PASSES = 3  # over the amplitudes: one on ψ, one on λ, and one for the gradient
+_COMPILE_FORWARD, _COMPILE_GRADIENT = 0.6, 1.6
+_MOST_ACCOUNTS = 4096
+
+
+def sweep_time(rows: int, amplitudes: int, is_backward: bool) -> float:
+    passes = _BACKWARD_PASSES if is_backward else 1
+    return _SWEEP + rows * (_ROW + passes * amplitudes * _AMPLITUDE)
+
+
+class Ledger:
+    """For each recent job, by its hash, the share of its compile time that its runs have cost."""
+
+    def __init__(self) -> None:
+        self._accounts: dict[int, tuple[float, float]] = {}
+        self._lock = threading.Lock()
+
+    def is_repaid(self, account: int, more: float = 0.0) -> bool:
+        """Whether the job should be compiled, if its next run would cost so much `more`."""
+        with self._lock:
+            spent, price = self._touch(account)
+        return spent + more >= price
+
+    def charge(self, account: int, seconds: float, is_backward: bool) -> bool:
+        """Records a sweep, and says whether it alone costs less than compiling."""
+        with self._lock:
+            spent, price = self._touch(account)
+            price = _COMPILE_GRADIENT if is_backward else price
+            self._accounts[account] = spent + seconds, price
+        return seconds < price
+
+    def _touch(self, account: int) -> tuple[float, float]:
+        """An account, moved to the end of the dict, so that the first is the longest unused."""
+        found = self._accounts[account] = self._accounts.pop(account, (0.0, _COMPILE_FORWARD))
+        if len(self._accounts) > _MOST_ACCOUNTS:
+            del self._accounts[next(iter(self._accounts))]
+        return found
+
+    def cache_clear(self) -> None:
+        """What `jax.clear_caches` calls."""
+        with self._lock:
+            self._accounts.clear()
+
+
+LEDGER = Ledger()
+register_backend_cache(LEDGER, "qjax's counts of runs")

@@ -1,0 +1,165 @@
+"""The general back end, which runs new circuits outside `jit` without compiling them."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import qjax as qj
+from qjax._backends import choice
+from qjax._backends.general import ledger, rules
+from tests import oracle
+from tests.oracle import close, count_compiles
+
+pytestmark = [
+    pytest.mark.general,
+    pytest.mark.skipif(jax.default_backend() != "cpu", reason="it runs on a CPU only"),
+]
+N = 5
+NAMES = [name for name in oracle.SIGNATURES if name not in ("ECR", "Operator", "Diagonal")]
+
+
+@pytest.fixture(autouse=True)
+def compiled(monkeypatch):
+    """The jobs that have gone to a compiled program."""
+    jobs, run = [], choice.simulate_compiled
+    monkeypatch.setattr(
+        choice, "simulate_compiled", lambda *call: jobs.append(call[0]) or run(*call)
+    )
+    ledger.LEDGER.cache_clear()
+    return jobs
+
+
+def mean(state, terms):
+    return np.vdot(state, oracle.dense(terms, N) @ state).real
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_circuits(seed, compiled):
+    rng = np.random.default_rng(seed)
+    specs, terms = oracle.random_specs(rng, N, 150, 4, NAMES), oracle.random_terms(rng, N, 9)
+    initial = oracle.random_state(rng, N) if seed % 2 else None
+
+    def loss(angles):
+        return qj.expval(
+            oracle.build(specs, N, angles), angles[0] * qj.PauliSum(terms), initial=initial
+        )
+
+    def reference(angles):
+        return angles[0] * mean(oracle.run(specs, N, angles, initial), terms)
+
+    angles = rng.normal(size=4)
+    value, gradient = jax.value_and_grad(loss)(angles)
+    close(qj.state(oracle.build(specs, N, angles), initial), oracle.run(specs, N, angles, initial))
+    close(value, reference(angles))
+    close(gradient, oracle.differences(reference, angles), 1e-7)
+    assert not compiled
+
+
+def model(weights, x, initial):
+    layers = qj.repeat(lambda w: [qj.RY(w, range(2)), qj.CRX(x, (1, 0)), qj.H(0)], weights)
+    observables = [x * qj.Z(0) + weights[0, 0] * qj.Y(1), qj.X(0) @ qj.Projector("1", 1)]
+    return qj.expval(qj.Circuit(2, layers), observables, initial=initial)
+
+
+def total(*arguments):
+    return jnp.sin(model(*arguments)).sum()
+
+
+def over_x(function):
+    return jax.vmap(function, (None, 0, None))
+
+
+def summed(function):
+    return lambda *arguments: function(*arguments).sum()
+
+
+EVERYTHING = (0, 1, 2)
+TRANSFORMATIONS = {
+    "grad": (jax.grad(total, EVERYTHING), (), False),
+    "vmap": (over_x(model), (3,), False),
+    "grad of vmap": (jax.grad(summed(over_x(total)), EVERYTHING), (3,), False),
+    "vmap of grad": (over_x(jax.grad(total, EVERYTHING)), (3,), False),
+    "grad between vmaps": (over_x(jax.grad(summed(over_x(total)), EVERYTHING)), (2, 3), False),
+    "two vmaps": (
+        jax.grad(summed(jax.vmap(over_x(total), (None, 1, 0))), EVERYTHING),
+        (2, 3),
+        False,
+    ),
+    "jacrev": (jax.jacrev(model, EVERYTHING), (), False),
+    "jacfwd": (jax.jacfwd(model, (0, 1)), (), True),
+    "hessian": (jax.hessian(total, 1), (), True),
+    "grad of grad": (jax.grad(jax.grad(total, 1)), (), True),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMATIONS)
+def test_transformations_agree_with_jit(name, rng, compiled):
+    function, shape, compiles = TRANSFORMATIONS[name]
+    arguments = rng.normal(size=(2, 2)), rng.normal(size=shape), oracle.random_state(rng, 2, (3,))
+    found = jax.tree.leaves(function(*arguments))
+    assert bool(compiled) == compiles
+    for ours, theirs in zip(found, jax.tree.leaves(jax.jit(function)(*arguments)), strict=True):
+        assert ours.dtype == theirs.dtype
+        close(ours, theirs, 1e-11)
+
+
+@pytest.mark.single
+def test_every_verb_in_single_precision(rng):
+    specs, angles = oracle.random_specs(rng, N, 400, 4, NAMES), rng.normal(size=4)
+    circuit, state = oracle.build(specs, N, angles), oracle.run(specs, N, angles)
+    assert qj.state(circuit).dtype == np.complex64
+    close(qj.unitary(circuit)[:, 0], state, 1e-5)
+    close(qj.probs(circuit, (0, 1)), (abs(state) ** 2).reshape(4, -1).sum(axis=1), 1e-5)
+    z = mean(state, [(1, "Z", (0,))])
+    close(qj.expval(circuit, qj.Hermitian(np.diag([1, -1]), 0)), z, 1e-5)
+    close(qj.expval(circuit, qj.Z(0), key=jax.random.key(0), shots=10**5), z, 0.02)
+    assert qj.expval(circuit, []).shape == (0,)
+    assert qj.state(circuit, np.zeros((0, 2**N))).shape == (0, 2**N)
+
+
+def test_a_real_initial_state_gets_a_real_gradient():
+    gradient = jax.grad(lambda state: qj.expval(qj.Circuit(1, qj.S(0)), qj.Y(0), initial=state))
+    close(gradient(np.array([0.6, 0.8])), [1.6, 1.2])
+
+
+def test_new_circuits_and_ragged_batches_compile_nothing(rng, caplog):
+    def gradient(count, batch):
+        circuit = oracle.build(oracle.random_specs(rng, 4, count, 1, NAMES), 4, [0.3])
+        observable, states = qj.PauliSum(oracle.random_terms(rng, 4, count)), np.ones((batch, 16))
+        energy = lambda v: qj.expval(circuit.with_angles(v), observable, initial=states)  # noqa: E731
+        _, pull = jax.vjp(energy, circuit.angles)
+        assert np.isfinite(pull(np.ones(batch))).all()
+
+    assert count_compiles(caplog, gradient, 20, 32) > 0
+    for count, batch in [(30, 32), (300, 17), (7, 25)]:
+        assert count_compiles(caplog, gradient, count, batch) == 0
+
+
+def test_a_structure_in_steady_use_is_compiled(monkeypatch, compiled):
+    monkeypatch.setattr(ledger, "_COMPILE_FORWARD", 4.5 * ledger.sweep_time(1, 2, False))
+    counts = []
+    for angle in np.arange(7.0):
+        close(qj.state(qj.Circuit(1, qj.RY(angle, 0))), [np.cos(angle / 2), np.sin(angle / 2)])
+        counts.append(len(compiled))
+    assert counts == [0, 0, 0, 0, 1, 2, 3]
+
+
+def test_what_it_cannot_take_is_compiled(monkeypatch, compiled):
+    close(qj.state(qj.Circuit(1, qj.Operator([[0, 0], [2, 0]], 0))), [0, 2])
+    close(qj.expval(qj.Circuit(30, qj.X(3)), qj.Z(3)), -1)
+    assert len(compiled) == 2
+    # Only when the primitive is evaluated does the size of a vmap show.
+    monkeypatch.setattr(rules, "MOST_NUMBERS", 8)
+    angles = np.arange(5.0)
+    slopes = jax.grad(
+        lambda a: jax.vmap(lambda t: qj.state(qj.Circuit(1, qj.RY(t, 0))))(a).real.sum()
+    )
+    close(slopes(angles), (np.cos(angles / 2) - np.sin(angles / 2)) / 2)
+    assert len(compiled) > 2
+
+
+def test_a_sharded_batch_stays_sharded():
+    mesh = jax.sharding.Mesh(jax.devices()[:2], ("batch",))
+    states = jax.device_put(np.eye(2), jax.NamedSharding(mesh, jax.P("batch")))
+    assert len(qj.state(qj.Circuit(1, qj.H(0)), states).devices()) == 2
