@@ -156,16 +156,23 @@ def test_nor_is_it_lost_in_the_rounding_of_the_norm(form):
 def test_a_kernel_matrix_of_many_wide_states():
     xs = np.random.default_rng(0).uniform(0, 3, 8).astype(np.float32)
     found = qj.kernel_matrix(lambda x: Circuit(18, [H(range(1, 18)), RY(x, 0)]), xs)
-    close(found, np.cos((xs[:, None] - xs.astype(float)) / 2) ** 2, 2 * TOLERANCE)
+    close(found, np.cos((xs[:, None] - xs.astype(float)) / 2) ** 2, max(6e-5, TOLERANCE))
+
+
+def test_a_state_whose_norm_has_drifted_counts_as_normalised():
+    state = np.sqrt(1 + 5e-5) * QUBIT.astype(np.complex64)
+    observables = [Z(0) + 50, qj.DiagonalObservable([1001, 999], 0)]
+    close(qj.variance(state, observables), [SIN**2] * 2, 2e-4)
 
 
 def test_a_variance_follows_a_real_change_of_norm():
-    def damped(rate):
+    def damped(rate, offset=50):
         damping = qj.Operator(jnp.diag(jnp.array([1, jnp.sqrt(1 - rate)])), 0)
-        return qj.variance(Circuit(1, [H(0), damping]), Z(0) + 50)
+        return qj.variance(Circuit(1, [H(0), damping]), Z(0) + offset)
 
     close(jax.grad(damped)(0.0), 1249.5, 1e-2)
     close(damped(0.002), 3.4965, 2e-3)
+    close(damped(0.0018, 100), 9.991, 1e-2)
     scaled = jax.grad(lambda a: qj.variance(a * jnp.array([0, 1.0, 0, 0]), Z(0) + Z(1) + 1))
     close(scaled(1.0), -2, 1e-5)
 

@@ -92,8 +92,8 @@ def _is_ahead_of_time() -> bool:
 def _require_jvp(primals: Any, tangents: Any, *, copies: Copies) -> tuple[Array, Array]:
     """The forward sweep of a gradient is refused too, before it has spent any time."""
     primal = require_memory(primals[0], Copies(copies.gradient, copies.gradient))
-    # A Jacobian maps over tangents or cotangents, and each of them is held as a state is in a run.
-    return primal, require_memory(tangents[0], copies)
+    # A Jacobian maps over tangents or cotangents, each of which is read, written and multiplied.
+    return primal, require_memory(tangents[0], copies._replace(forward=max(3, copies.forward)))
 
 
 def _require_batch(_: Any, states: Any, dims: Any, *, copies: Copies) -> tuple[Array, int]:

@@ -95,11 +95,14 @@ def after(first: Array, array: Array) -> Array:
     return array + zeros_after(lax.stop_gradient(first[0]))
 
 
-def in_place(condition: Any, update: Callable[[Any], Any], carry: Any) -> Any:
+def in_place(update: Callable[[Any], Any], carry: Any, condition: Any = None) -> Any:
     """`update(carry)` if `condition` holds, as a loop of one pass or none.
 
     XLA copies the operands of a conditional, but updates those of a loop in their own buffers.
     """
+
+    if condition is None:  # XLA would unroll a loop whose one pass it could foresee.
+        condition = lax.optimization_barrier(True)
 
     def one_pass(pair: tuple[Any, Any]) -> tuple[Any, Any]:
         return False, update(pair[1])

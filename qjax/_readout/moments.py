@@ -140,15 +140,15 @@ def _norm_term(state: FinalState, means: Array, offsets: Array, sizes: Array) ->
     """`m² N (1 - N)`, for means without their offsets, and the squared size of those parts."""
     norm = state.exact_norm()
     eps = jnp.finfo(norm.dtype).eps
-    is_large = (sizes > 0) & (jnp.square(offsets) * eps > _LARGE_OFFSET * sizes)
-    # Beside a large offset even the drift of a long circuit's norm would hide the variance. In
-    # single precision, 10,000 gates make that up to 1e-3.
-    slack = jnp.where(is_large, 3 * math.sqrt(eps), _NORM_ROUNDINGS * eps)
+    # In single precision, 10,000 unitary gates can move a norm by 1e-3, and a state may have come
+    # from as many. Where a gate is not unitary, a change of norm is the user's own.
+    slack = 3 * math.sqrt(eps) if state.keeps_norm else _NORM_ROUNDINGS * eps
     is_normalised = jnp.abs(norm - 1) < slack
     deficit = (1 - norm) - lax.stop_gradient(jnp.where(is_normalised, 1 - norm, 0))
     if state.keeps_norm:
         # At N = 1 the term is zero, but its gradient is m² along ψ. If unitary gates made ψ, their
         # gradients cancel that and keep only its rounding, which a large offset would make large.
+        is_large = (sizes > 0) & (jnp.square(offsets) * eps > _LARGE_OFFSET * sizes)
         offsets = jnp.where(is_large & is_normalised, 0, offsets)
     means = means + offsets
     return means * (means * norm * deficit)

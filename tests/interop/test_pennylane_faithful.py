@@ -469,3 +469,19 @@ def test_entropies_of_a_wide_state_need_no_wide_density_matrix():
         return qml.vn_entropy([0]), qml.purity(range(17)), qml.vn_entropy(range(18))
 
     close(circuit(), (np.log(2), 0.5, 0))
+
+
+@pytest.mark.parametrize("interface", ["autograd", "jax", "torch"])
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_the_variance_of_a_state_that_is_not_normalised(interface, is_sparse):
+    sparse = qml.SparseHamiltonian(scipy.sparse.csr_matrix(np.diag([2.0, -2])), 0)
+
+    def circuit(v, is_sparse=False):
+        qml.RY(v[0], 0)
+        qml.exp(Z(0), 0.3)
+        return qml.var(sparse if is_sparse else qml.s_prod(v[1], Z(0)))
+
+    (ours, theirs), x = both(circuit), np.array([0.7, 2.0])
+    value, gradient = value_and_gradient(interface, lambda v: ours(v, is_sparse), x)
+    close(value, theirs(x), 1e-8)
+    close(gradient, oracle.differences(theirs, x) * [1, not is_sparse], 1e-8)

@@ -130,7 +130,7 @@ class Sweep:
             undo = functools.partial(undo_steps, two)
             carry = states, {index: gradients[index] for index, bound in two if bound.is_trained}
             if in_loop and self.target.saves_copies(states[0]):
-                states, found = in_place(lax.optimization_barrier(True), undo, carry)
+                states, found = in_place(undo, carry)
             else:
                 states, found = undo(carry)
             gradients = replaced(gradients, list(found), list(found.values()))
@@ -213,7 +213,7 @@ class Sweep:
         carry = states, idle
         if self.target.saves_copies(jax.tree.leaves(states)[0]):
             for number, each in enumerate(branches):
-                carry = in_place(case == number, each, carry)
+                carry = in_place(each, carry, case == number)
             return carry
         if table.case.max() == len(table.cases):
             branches.append(lambda carry: carry)

@@ -30,6 +30,7 @@ from qjax._api.run import probs
 from qjax._circuit.values import is_traced
 from qjax._interop.pennylane import execution
 from qjax._interop.pennylane.matrices import matrix_of
+from qjax._interop.pennylane.moments import moments_from_image
 from qjax._interop.pennylane.observables import read_observable
 from qjax._interop.pennylane.recording import unrecorded
 from qjax._interop.pennylane.values import Checks, UnsupportedError
@@ -190,19 +191,10 @@ def _information(measurement: Any, nats: Callable[[list[int]], Any]) -> Any:
 def _moment(measurement: Any, state: Any, is_batched: bool) -> Any:
     batch_ndim = 1 if is_batched else 0
     wire_axes = tuple(range(batch_ndim, qml.math.ndim(state)))
-
-    def overlap(left: Any, right: Any) -> Any:
-        return qml.math.real(qml.math.sum(qml.math.conj(left) * right, axis=wire_axes))
-
     # PennyLane would diagonalise the observable, which loses the gradient by its parameters.
-    product = _applied(measurement.obs, state, is_batched)
-    mean = overlap(state, product)
-    if type(measurement) is ExpectationMP:
-        return mean
-    # Taking the mean off first avoids the cancellation in ⟨H²⟩ - ⟨H⟩².
-    padding = [1] * len(wire_axes)
-    deviation = product - qml.math.reshape(mean, (*qml.math.shape(mean), *padding)) * state
-    return overlap(deviation, deviation)
+    image = _applied(measurement.obs, state, is_batched)
+    mean, variance = moments_from_image(state, image, wire_axes)
+    return mean if type(measurement) is ExpectationMP else variance
 
 
 def _applied(observable: Any, state: Any, is_batched: bool) -> Any:

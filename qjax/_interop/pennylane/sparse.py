@@ -13,6 +13,7 @@ from jax import Array
 from qjax._arrays.indexing import reorder_wires
 from qjax._circuit.observables import DiagonalObservable, Hermitian, Observable, PauliSum
 from qjax._circuit.wires import Wires
+from qjax._interop.pennylane.moments import moments_from_image
 from qjax._interop.pennylane.operations import describe
 from qjax._interop.pennylane.values import HERMITIAN_TOLERANCE, UnsupportedError
 
@@ -61,11 +62,7 @@ def mean_and_variance(
     held = range(len(state).bit_length() - 1)
     leading = [*wires, *(wire for wire in held if wire not in wires)]
     columns = reorder_wires(state, held, leading).reshape(1 << len(wires), -1)
-    product = matrix.times(columns)
-    mean = (columns.conj() * product).real.sum()
-    # Taking the mean off first avoids the cancellation in ⟨H²⟩ - ⟨H⟩².
-    deviation = product - mean * columns
-    return mean, (deviation.conj() * deviation).real.sum()
+    return moments_from_image(columns, matrix.times(columns), (0, 1))
 
 
 def sparse_observable(op: Any, wires: Wires) -> Observable:

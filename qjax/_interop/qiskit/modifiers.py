@@ -19,7 +19,7 @@ from qjax._interop.qiskit.parameters import is_unbound
 from qjax._interop.qiskit.writer import write
 
 # A whole power that would take more instructions than this becomes one matrix, where it can.
-_MAX_REPEATED_STEPS = 1000
+_MAX_REPEATED_INSTRUCTIONS = 1000
 
 # The gates of one angle t whose eigenvalues are exp(i rate t), and otherwise 1 or the conjugate.
 _PHASE_RATES: dict[Any, float] = {gates.PhaseShift: 1, gates.CPhase: 1, gates.GlobalPhase: -1}
@@ -67,7 +67,7 @@ def powered(
         return [_root_of_rotation(instructions[0], exponent)]
     if is_whole:
         times = abs(int(exponent))
-        is_long = times > 1 and times * len(instructions) > _MAX_REPEATED_STEPS
+        is_long = times > 1 and times * len(instructions) > _MAX_REPEATED_INSTRUCTIONS
         if not is_long or has_unbound or len(wires) > MAX_MATRIX_WIRES:
             check_expansion(times * len(instructions), 0)
             return (instructions if exponent > 0 else inverted(instructions)) * times
