@@ -11,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-pytestmark = pytest.mark.single
+pytestmark = [pytest.mark.single, pytest.mark.general]
 
 
 def python_blocks(page):
