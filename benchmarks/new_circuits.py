@@ -18,10 +18,10 @@ WIDTHS = (4, 7, 10, 13, 16, 19, 22)
 
 def random_circuit(rng, wires, layers):
     """H, then layers of a random rotation a wire and a CZ chain, as (name, angles, wires)."""
-    gates = [("H", (), (wire,)) for wire in range(wires)]
+    gates = [("H", (), wire) for wire in range(wires)]
     for _ in range(layers):
         names, angles = rng.choice(["RX", "RY", "RZ"], wires), rng.uniform(0, 2 * np.pi, wires)
-        gates += [(str(names[q]), (float(angles[q]),), (q,)) for q in range(wires)]
+        gates += [(str(names[q]), (float(angles[q]),), q) for q in range(wires)]
         gates += [("CZ", (), pair) for pair in qj.chain(wires)]
     return gates
 

@@ -159,7 +159,17 @@ def test_a_second_derivative_through_a_scan():
     close(jax.jit(jax.jacfwd(jax.jacfwd(scanned)))(0.7), -2 * np.cos(0.7), NOISE)
 
 
-def test_one_that_has_lost_its_shift_rule_is_refused():
+# Before 0.12, JAX drops a custom rule from a scan that it has differentiated in reverse mode.
+KEEPS_RULES = jax.__version_info__ >= (0, 12)
+
+
+@pytest.mark.skipif(not KEEPS_RULES, reason="this JAX drops the shift rule")
+def test_a_hessian_through_a_scan():
+    close(jax.jit(jax.hessian(scanned))(0.7), -2 * np.cos(0.7), NOISE)
+
+
+@pytest.mark.skipif(KEEPS_RULES, reason="this JAX keeps the shift rule")
+def test_a_hessian_that_has_lost_its_shift_rule_is_refused():
     with pytest.raises(ValueError, match="through a scan"):
         jax.jit(jax.hessian(scanned))(0.7)
 

@@ -16,10 +16,21 @@ from qjax._autodiff.rule import HostRule
 from qjax._autodiff.sweep_call import Role, SweepCall, Vmap, result_types
 
 
+def is_unplaced(value: Any) -> bool:
+    """Whether a concrete value is tied to no device, as a result that comes from NumPy is not."""
+    if not isinstance(value, Array):
+        return True
+    return (
+        not value.committed and len(value.devices()) == 1 and jax.typeof(value).sharding.mesh.empty
+    )
+
+
 def run_on_host(call: SweepCall, arguments: Sequence[Any]) -> list[Array] | None:
     """The primitive's results, or None if they are better had from a compiled program."""
     rule = call.rule
     if not isinstance(rule, HostRule) or call.role is Role.TANGENT:
+        return None
+    if not all(map(is_unplaced, arguments)):
         return None
     arrays = list(map(np.asarray, arguments))
     batch = _Vmaps(call, arrays)

@@ -12,11 +12,12 @@ the sweeps themselves.
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.interpreters import ad, batching, mlir
 
@@ -82,7 +83,15 @@ def _inline(call: SweepCall, *arguments: Array) -> list[Array]:
 def _run_eagerly(*arguments: Array, call: SweepCall) -> list[Array]:
     if jax.config.jax_disable_jit:  # pyright: ignore[reportAttributeAccessIssue]
         return _inline(call, *arguments)
-    return run_on_host(call, arguments) or _run_compiled(call, *arguments)
+    # NumPy warns of the NaN that an infinite angle gives, where JAX is silent.
+    with _precision_of(map(jax.typeof, arguments)), np.errstate(all="ignore"):
+        return run_on_host(call, arguments) or _run_compiled(call, *arguments)
+
+
+def _precision_of(avals: Iterable[Any]) -> Any:
+    """A caller's `jax.enable_x64` may have ended before its code is lowered or transposed."""
+    is_double = any(aval.dtype in (np.float64, np.complex128) for aval in avals)
+    return jax.enable_x64(True) if is_double else contextlib.nullcontext()
 
 
 def _lower_sweep(
@@ -97,10 +106,7 @@ def _lower_sweep(
         is_portable=module.lowering_parameters.for_export or len(module.platforms) > 1,
     )
     function = functools.partial(evaluate, call, target)
-    # A caller's `jax.enable_x64` inside `jit` has ended by the time that its code is lowered.
-    dtypes = {aval.dtype for aval in (*context.avals_in, *context.avals_out)}  # type: ignore
-    is_double = not dtypes.isdisjoint(map(jnp.dtype, (jnp.float64, jnp.complex128)))
-    with jax.enable_x64(True) if is_double else contextlib.nullcontext():
+    with _precision_of((*context.avals_in, *context.avals_out)):
         return mlir.lower_fun(function, multiple_results=True)(context, *arguments)
 
 

@@ -30,7 +30,7 @@ def choose_backend(job: Job) -> Backend:
 
 def simulate(job: Job, operands: list[Array], initial: Array | None, numbers: Any) -> Array:
     """Runs a job: outside `jit` on the general back end, until that has repaid compiling it."""
-    if takes_call(job, (operands, initial, numbers)):
+    if takes_call(job, operands, initial, numbers):
         return run_general(job, operands, initial, numbers, simulate, simulate_compiled)
     return simulate_compiled(job, operands, initial, numbers)
 

@@ -155,6 +155,7 @@ def read_angles(nodes: tuple[Node, ...]) -> jax.Array:
     arrays: list[Any] = []
     starts: dict[int, int] = {}  # where each array starts, by its identity, once they are joined
     sources = np.zeros(_count_angles(nodes), np.int32)
+    plain: dict[int, float] = {}  # Python's numbers, by their place in the vector
     size = 0
 
     def positions(array: Any) -> np.ndarray:
@@ -180,6 +181,9 @@ def read_angles(nodes: tuple[Node, ...]) -> jax.Array:
     def record(gate: Gate, all_places: list[Places]) -> Gate:
         owner = f"A {gate.name} of this circuit"
         for value, shape, places in zip(gate.parameters, gate.form.shapes, all_places):
+            if type(value) is float and not places.strides:  # This is most of a loaded circuit.
+                plain[places.start] = value
+                continue
             # A single gate is treated as a layer of one.
             indices = places.indices() if places.layer else places.indices()[..., None]
             if type(value) is tuple:
@@ -192,6 +196,7 @@ def read_angles(nodes: tuple[Node, ...]) -> jax.Array:
 
     _map_angles(record, nodes)
     xp, dtype = array_module(arrays), real_dtype_of(arrays)
-    joined = xp.concatenate([xp.zeros(0, dtype), *(xp.asarray(a, dtype).ravel() for a in arrays)])
+    sources[list(plain)] = positions(np.array(list(plain.values())))
+    joined = xp.concatenate([xp.asarray(array, dtype).ravel() for array in arrays])
     # Unlike jnp.asarray, this compiles nothing for a vector of a new length.
     return joined[sources] if is_traced(joined) else jax.device_put(joined[sources])

@@ -56,6 +56,8 @@ class GateType:
         return Gate(angles, Form(self, layer, is_layer, shapes, option))
 
     def _as_angle(self, angle: Any, count: int) -> Any:
+        if type(angle) is float:  # The checks below would take longer than the rest of a gate.
+            return angle
         what = f"An angle of {self.name}"
         # A list stays a list of scalars: stacking would make them all per-sample if one is.
         if isinstance(angle, list | tuple) and all(np.ndim(item) == 0 for item in angle):

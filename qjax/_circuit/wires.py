@@ -72,11 +72,21 @@ def as_wires(value: Any, owner: str) -> Wires:
     return wires
 
 
+def _is_one_plain_gate(wires: Any, width: int | None) -> bool:
+    if type(wires) is not tuple or len(wires) != width or not wires:
+        return False
+    return all(type(wire) is int and wire >= 0 for wire in wires) and len(set(wires)) == width
+
+
 def as_layer(value: Any, width: int | None, owner: str) -> tuple[tuple[Wires, ...], bool]:
     """The wires of each gate of a call, and whether the call was written as a layer.
 
     `width` is the number of wires of one gate, or None if it takes any number.
     """
+    # Most calls are one gate on plain integers, and the general checks are several times slower.
+    plain = (value,) if type(value) is int else value
+    if _is_one_plain_gate(plain, width):
+        return (plain,), width == 1 and plain is value
     if is_sequence(value):
         items = list(_on_host(value))
         # A flat list is the wires of one gate, unless the gate takes only one.

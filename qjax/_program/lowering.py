@@ -29,7 +29,7 @@ class LoweredProgram:
     wires: Wires  # those that the final state holds, most significant first
     operands: tuple[OperandType, ...]
     from_zero: bool
-    measured: tuple[tuple[int, str], ...] | None
+    measured: tuple[tuple[int, str], ...] | None  # if a back end may drop yet more operations
 
 
 @kept_with_first_argument
@@ -39,11 +39,12 @@ def lower(program: Program) -> LoweredProgram:
     if program.measured is not None:
         cone = dict(program.measured)
         items = light_cone(items, cone)
-        if program.from_zero:
+        if program.from_zero and not program.full_width:
             # Wires join a state at the front, so last used first is near the order they end in.
             by_first_use = dict.fromkeys([wire for op in all_ops(items) for wire in op.wires])
             wires = tuple(reversed(by_first_use | cone))
-    return LoweredProgram(items, wires, program.operands, program.from_zero, program.measured)
+    measured = None if program.full_width else program.measured
+    return LoweredProgram(items, wires, program.operands, program.from_zero, measured)
 
 
 def _operations(gates: Iterable[PackedGate | PackedRepeat]) -> Iterator[Item]:

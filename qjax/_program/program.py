@@ -70,6 +70,8 @@ class Program:
     from_zero: bool
     # The wires measured afterwards, each with its basis; None if the whole state is wanted.
     measured: tuple[tuple[int, str], ...] | None
+    # Whether the final state has every wire, and has met exactly the lowered operations.
+    full_width: bool = False
 
     @functools.cached_property
     def _hash(self) -> int:

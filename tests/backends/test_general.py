@@ -149,14 +149,47 @@ def test_what_it_cannot_take_is_compiled(monkeypatch, compiled):
     close(qj.state(qj.Circuit(1, qj.Operator([[0, 0], [2, 0]], 0))), [0, 2])
     close(qj.expval(qj.Circuit(30, qj.X(3)), qj.Z(3)), -1)
     assert len(compiled) == 2
-    # Only when the primitive is evaluated does the size of a vmap show.
-    monkeypatch.setattr(rules, "MOST_NUMBERS", 8)
-    angles = np.arange(5.0)
-    slopes = jax.grad(
-        lambda a: jax.vmap(lambda t: qj.state(qj.Circuit(1, qj.RY(t, 0))))(a).real.sum()
-    )
-    close(slopes(angles), (np.cos(angles / 2) - np.sin(angles / 2)) / 2)
-    assert len(compiled) > 2
+    wide = lambda t: qj.expval(qj.Circuit(12, qj.RY(t, range(12))), qj.Z(0))  # noqa: E731
+    close(jax.vmap(wide)(np.ones(10**6)), np.full(10**6, np.cos(1)))
+    assert len(compiled) == 3
+    # The rows of a Jacobian show only when its backward sweep is evaluated.
+    monkeypatch.setattr(rules, "MOST_NUMBERS", 1024)
+    jacobian = jax.jacrev(lambda t: qj.state(qj.Circuit(1, qj.RY(t, 0))).real)(1.0)
+    close(jacobian, [-np.sin(0.5) / 2, np.cos(0.5) / 2])
+    assert len(compiled) > 3
+
+
+def test_gates_outside_the_light_cone_do_not_run(compiled):
+    circuit = qj.Circuit(3, [qj.RY([0.3, 0.4, np.inf], range(3)), qj.CNOT((0, 1))])
+    gradient = jax.grad(lambda v: qj.expval(circuit.with_angles(v), qj.Z(0)))(circuit.angles)
+    close(gradient[0], -np.sin(0.3))
+    assert not gradient[1:].any()
+    assert np.isnan(qj.expval(circuit, qj.Z(2)))
+    assert not compiled
+
+
+def energy(angle):
+    return qj.expval(qj.Circuit(2, qj.RY(angle, 0)), qj.Z(0))
+
+
+def test_no_observables():
+    close(jax.grad(lambda t: qj.expval(qj.Circuit(1, qj.RY(t, 0)), []).sum())(0.3), 0)
+
+
+@pytest.mark.single
+def test_a_gradient_that_outlasts_double_precision():
+    def loss(angle):
+        with jax.enable_x64(True):
+            return energy(angle.astype(jnp.float64)).astype(jnp.float32)
+
+    close(jax.grad(loss)(jnp.float32(0.3)), -np.sin(0.3), 1e-6)
+
+
+def test_results_stay_on_the_device_of_their_inputs():
+    device = jax.devices()[1]
+    assert jax.vmap(jax.grad(energy))(jax.device_put(np.ones(3), device)).devices() == {device}
+    with jax.set_mesh(jax.make_mesh((2,), ("batch",), devices=jax.devices()[:2])):
+        close(energy(0.3), np.cos(0.3))
 
 
 def test_a_sharded_batch_stays_sharded():

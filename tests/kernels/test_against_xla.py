@@ -40,8 +40,14 @@ def test_a_race_is_found(count_races):
     values = jnp.ones(mosaic.LANES, jnp.float32)
     scratch = [plgpu.SMEM(values.shape, values.dtype)]
     options = {"scratch_types": scratch, "num_threads": 2, "thread_name": "thread"}
-    plgpu.kernel(both_write, out_type=values, **options)(values).block_until_ready()
-    assert count_races() > 0
+    racing = plgpu.kernel(both_write, out_type=values, **options)
+    if jax.__version_info__ < (0, 12):
+        racing(values).block_until_ready()
+        assert count_races() > 0
+        return
+    # From JAX 0.12 on, the interpreter raises an error in place of printing.
+    with pytest.raises(jax.errors.JaxRuntimeError, match="RACE DETECTED"):
+        racing(values).block_until_ready()
 
 
 def _complex(rng, *shape):

@@ -1,16 +1,25 @@
 """Which calls the general back end takes, and how it runs them."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array, lax
 
+from qjax._autodiff.host import is_unplaced
 from qjax._autodiff.primitive import run_rule
+from qjax._autodiff.probe import probe_surroundings
+from qjax._autodiff.rule import Rule
 from qjax._backends.general.ledger import LEDGER, sweep_time
 from qjax._backends.general.rows import has_rows
-from qjax._backends.general.rules import MOST_NUMBERS, GeneralEvolve, GeneralMeans, RunJob
+from qjax._backends.general.rules import (
+    GeneralEvolve,
+    GeneralMeans,
+    RunJob,
+    fits_host,
+)
 from qjax._backends.protocol import Job
 from qjax._caching import kept_with_first_argument
 from qjax._circuit.values import is_traced
@@ -22,50 +31,55 @@ from qjax._readout.moments import Means, Variances
 
 # Past this many, making rows in Python takes about as long as planning would.
 _MOST_ROWS = 50_000
+_CHEAP_WIRES = 12  # Up to this many, it costs little to hold those outside a light cone.
 _NO_STATE = np.ones(1, np.float32)
 
 
-def takes_call(job: Job, arrays: Any) -> bool:
+def takes_call(job: Job, operands: list[Any], initial: Any, numbers: Any) -> bool:
     """Whether to run `job` on these arrays now, and not to compile it."""
-    program = job.program
-    if job.mesh is not None or LEDGER.is_repaid(hash(job)) or not _runs_now(arrays):
+    if job.mesh is not None or LEDGER.is_repaid(hash(job)) or not _is_eager_on_cpu():
         return False
-    if _has_evolution(program):
-        # A variance needs the norm that the circuit started from.
-        if isinstance(job.readout, Variances):
-            return False
-        items = lower(_whole_state(program)).items
-        if not all(has_rows(op.action) for op in all_ops(items)):
-            return False
-        rows = count_ops(items)
-    elif isinstance(job.readout, Means):
-        if any(product.arrays for each in job.readout.observables for product in each):
-            return False
-        rows = job.readout.count_words()
-    else:
+    rows = _count_rows(job)
+    if rows is None or rows > _MOST_ROWS:
         return False
-    amplitudes = 1 << program.num_wires
-    if rows > _MOST_ROWS or amplitudes > MOST_NUMBERS:
+    arrays = jax.tree.leaves((operands, initial, numbers))
+    if not all(jax.typeof(array).sharding.mesh.empty for array in filter(is_traced, arrays)):
         return False
-    return not LEDGER.is_repaid(hash(job), more=sweep_time(rows, amplitudes, is_backward=False))
+    found = probe_surroundings([array for array in arrays if isinstance(array, Array)])
+    if found.values is None or not all(map(is_unplaced, found.values)):
+        return False
+    columns = math.prod((*found.vmap_sizes, *np.shape(initial)[:-1]))
+    if not fits_host(job.program.num_wires, rows, columns):
+        return False
+    seconds = sweep_time(rows, columns << job.program.num_wires, is_backward=False)
+    return not LEDGER.is_repaid(hash(job), more=seconds)
 
 
-def _runs_now(arrays: Any) -> bool:
-    """Whether a call is outside `jit`, and its arrays on the one CPU device that NumPy's go to.
-
-    On a GPU, a loop of unknown length waits for the host at every row.
-    """
+def _is_eager_on_cpu() -> bool:
+    """On a GPU, a loop of unknown length would wait for the host at every row."""
     # Under `jit`, and only there, even an operation with no inputs is traced.
-    probe = lax.iota(np.int32, 1)
-    if is_traced(probe) or probe.device.platform != "cpu":
-        return False
-    for array in jax.tree.leaves(arrays):
-        if is_traced(array):
-            if not jax.typeof(array).sharding.mesh.empty:
-                return False
-        elif isinstance(array, Array) and array.sharding != probe.sharding:
-            return False
-    return True
+    made = lax.iota(np.int32, 1)
+    return not is_traced(made) and is_unplaced(made) and made.devices().pop().platform == "cpu"
+
+
+def _count_rows(job: Job) -> int | None:
+    """About how many rows the job has, or None if it cannot be written as rows."""
+    program, readout = job.program, job.readout
+    if not _has_evolution(program):
+        if not isinstance(readout, Means):
+            return None
+        has_arrays = any(product.arrays for each in readout.observables for product in each)
+        return None if has_arrays else readout.count_words()
+    if isinstance(readout, Variances):  # It needs the norm that the circuit started from.
+        return None
+    items = lower(_at_full_width(program)).items
+    if not all(has_rows(op.action) for op in all_ops(items)):
+        return None
+    idle_wires = program.num_wires - len({wire for op in all_ops(items) for wire in op.wires})
+    has_narrow_cone = program.from_zero and program.measured is not None and idle_wires > 2
+    if has_narrow_cone and program.num_wires > _CHEAP_WIRES:
+        return None
+    return count_ops(items)
 
 
 def _has_evolution(program: Program) -> bool:
@@ -73,9 +87,14 @@ def _has_evolution(program: Program) -> bool:
 
 
 @kept_with_first_argument
-def _whole_state(program: Program) -> Program:
-    """With no light cone, as each new width would compile the general programs again."""
-    return dataclasses.replace(program, measured=None)
+def _at_full_width(program: Program) -> Program:
+    """Each new width of a light cone would compile the general programs again."""
+    return dataclasses.replace(program, full_width=True)
+
+
+def _run(rule: Rule, *operands: Any) -> Array:
+    # Left to itself, JAX compiles a copy for each new shape of NumPy array that a gradient keeps.
+    return run_rule(rule, *(x if isinstance(x, Array) else jax.device_put(x) for x in operands))
 
 
 def run_general(
@@ -89,11 +108,11 @@ def run_general(
     program, states = job.program, () if initial is None else np.shape(initial)[:-1]
     if not _has_evolution(program):
         rule = GeneralMeans(job, states, hash(job), run_compiled)
-        return run_rule(rule, *numbers.coefficients, initial)
+        return _run(rule, *numbers.coefficients, initial)
 
-    evolution = dataclasses.replace(job, program=_whole_state(program), readout=Amplitudes())
+    evolution = dataclasses.replace(job, program=_at_full_width(program), readout=Amplitudes())
     rule = GeneralEvolve(evolution, states, hash(job), run_compiled)
-    final = run_rule(rule, *operands, _NO_STATE if initial is None else initial)
+    final = _run(rule, *operands, _NO_STATE if initial is None else initial)
     if isinstance(job.readout, Amplitudes):
         return final
     no_gates = Program(program.num_wires, (), (), from_zero=False, measured=None)

@@ -16,7 +16,7 @@ from qjax._arrays.xla import take_rows
 from qjax._caching import bounded_jit
 from qjax._circuit.words import signed
 
-_PAGE = 256  # rows: enough that a page's work outweighs a call, and few enough to pad cheaply
+PAGE = 256  # rows: enough that a page's work outweighs a call, and few enough to pad cheaply
 
 
 def _open_row(masks: Array, state: Array) -> tuple[Array, Array, Array]:
@@ -69,7 +69,7 @@ def _backward_page(
         state, cotangent = (_apply_row(masks[row], factors[row], x) for x in (state, cotangent))
         return state, cotangent, lax.dynamic_update_index_in_dim(slopes, slope, row, 0)
 
-    slopes = jnp.zeros((_PAGE, state.shape[1]), state.real.dtype)
+    slopes = jnp.zeros((PAGE, state.shape[1]), state.real.dtype)
     return _each_row(count, undo, (state, cotangent, slopes))
 
 
@@ -79,7 +79,7 @@ def _means_page(count: Array, masks: Array, phases: Array, state: Array) -> Arra
         mean = _overlap(masks[row], phases[row], state, state)
         return lax.dynamic_update_index_in_dim(means, mean, row, 0)
 
-    return _each_row(count, measure, jnp.zeros((_PAGE, state.shape[1]), state.real.dtype))
+    return _each_row(count, measure, jnp.zeros((PAGE, state.shape[1]), state.real.dtype))
 
 
 @bounded_jit()
@@ -92,10 +92,10 @@ def _image_page(count: Array, masks: Array, weights: Array, state: Array, total:
 
 def _pages(*columns: np.ndarray) -> Iterator[tuple[Any, ...]]:
     """The number of rows on each page, and its part of each column, padded."""
-    for start in range(0, len(columns[0]), _PAGE):
-        count, padded = min(_PAGE, len(columns[0]) - start), []
+    for start in range(0, len(columns[0]), PAGE):
+        count, padded = min(PAGE, len(columns[0]) - start), []
         for column in columns:
-            page = np.zeros((_PAGE, *column.shape[1:]), column.dtype)
+            page = np.zeros((PAGE, *column.shape[1:]), column.dtype)
             page[:count] = column[start : start + count]
             padded.append(page)
         yield np.int32(count), *padded

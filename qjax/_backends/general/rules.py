@@ -64,8 +64,7 @@ class _GeneralRule(HostRule):
         amplitudes = _padded(columns) << self.job.program.num_wires
         seconds = sweep_time(self.count_rows(), amplitudes, is_backward)
         is_cheaper = LEDGER.charge(self.account, seconds, is_backward)
-        numbers = max(amplitudes, self.count_rows() * columns)
-        return is_cheaper and columns > 0 and numbers <= MOST_NUMBERS
+        return is_cheaper and fits_host(self.job.program.num_wires, self.count_rows(), columns)
 
     def forward(self, context: Context, operands: Sequence[Array]) -> list[Array]:
         function: Any = self.compiled
@@ -93,9 +92,9 @@ class _GeneralRule(HostRule):
     def to_columns(self, array: np.ndarray, samples: int) -> np.ndarray:
         """From `(*states, size, samples or 1)`."""
         count, size = math.prod(self.states), array.shape[-2]
-        full = np.broadcast_to(array.reshape(count, size, -1), (count, size, samples))
+        full = np.broadcast_to(array.reshape(count, size, array.shape[-1]), (count, size, samples))
         columns = np.zeros((size, _padded(count * samples)), self.job.dtype)
-        columns[:, : count * samples] = full.swapaxes(0, 1).reshape(size, -1)
+        columns[:, : count * samples] = full.swapaxes(0, 1).reshape(size, count * samples)
         return columns
 
     def from_columns(self, columns: np.ndarray, samples: int) -> np.ndarray:
@@ -109,7 +108,7 @@ class _GeneralRule(HostRule):
         width = max((operand.shape[-1] for operand in operands), default=1)
         rows = [np.zeros((0, width))]
         for operand in operands:
-            flat = operand.reshape(-1, operand.shape[-1]).astype(float)
+            flat = operand.reshape(math.prod(operand.shape[:-1]), operand.shape[-1]).astype(float)
             rows.append(flat if flat.shape[1] == width else flat.repeat(width, axis=1))
         joined = np.concatenate(rows)
         if width == 1:
@@ -136,6 +135,12 @@ class _GeneralRule(HostRule):
 # This bounds the states and the rows' factors, which the check of a compiled program's memory does
 # not see. It is 32 MiB of amplitudes.
 MOST_NUMBERS = 1 << 22
+
+
+def fits_host(num_wires: int, rows: int, columns: int) -> bool:
+    # A row has four factors for each column, and the rows are padded to a page.
+    numbers = max(1 << num_wires, 4 * max(rows, programs.PAGE)) * _padded(columns)
+    return columns > 0 and numbers <= MOST_NUMBERS
 
 
 def _padded(columns: int) -> int:
@@ -243,7 +248,8 @@ class GeneralMeans(_GeneralRule):
         samples: int,
     ) -> list[np.ndarray]:
         rows, arrays, state = self._rows, operands[:-1], self.to_columns(operands[-1], samples)
-        by_observable = cotangent.reshape(*self.states, len(self._means.observables), -1)
+        cotangent = np.broadcast_to(cotangent, (*cotangent.shape[:-1], samples))
+        by_observable = cotangent.reshape(*self.states, len(self._means.observables), samples)
         by_word = self.to_columns(by_observable, samples).real[rows.owners]
         found: list[Any] = [None] * len(operands)
         if min(wanted) < len(arrays):

@@ -1,7 +1,7 @@
 """The mean and the variance of an observable from its action on a state, under any framework."""
 
 # PennyLane makes its names at run time, and the types inferred for them are wrong.
-# pyright: reportAttributeAccessIssue=false
+# pyright: reportAttributeAccessIssue=false, reportCallIssue=false
 
 from typing import Any
 
