@@ -31,7 +31,8 @@ from qjax._readout.moments import Means, Variances
 
 # Past this many, making rows in Python takes about as long as planning would.
 _MOST_ROWS = 50_000
-_CHEAP_WIRES = 12  # Up to this many, it costs little to hold those outside a light cone.
+# Up to this many amplitudes times rows, it costs little to hold the wires outside a light cone.
+_CHEAP_WORK = 1 << 26
 _NO_STATE = np.ones(1, np.float32)
 
 
@@ -77,9 +78,10 @@ def _count_rows(job: Job) -> int | None:
         return None
     idle_wires = program.num_wires - len({wire for op in all_ops(items) for wire in op.wires})
     has_narrow_cone = program.from_zero and program.measured is not None and idle_wires > 2
-    if has_narrow_cone and program.num_wires > _CHEAP_WIRES:
+    rows = count_ops(items)
+    if has_narrow_cone and rows << program.num_wires > _CHEAP_WORK:
         return None
-    return count_ops(items)
+    return rows
 
 
 def _has_evolution(program: Program) -> bool:

@@ -12,7 +12,7 @@ from jax.extend.backend import register_backend_cache
 # These were fitted to timings on two cores of an AMD Zen 3. Only their ratios matter.
 _AMPLITUDE = 2.2e-9  # seconds for one row on one amplitude
 _ROW = 1.5e-6  # for a row's own share of the loop, and of its packing
-_SWEEP = 2.5e-4  # for the Python around one sweep, beyond what a compiled program has
+_SWEEP = 1.5e-3  # for the Python around one pass, beyond what a compiled program has
 _BACKWARD_PASSES = 3  # over the amplitudes: one on ψ, one on λ, and one for the gradient
 _COMPILE_FORWARD, _COMPILE_GRADIENT = 0.6, 1.6
 _MOST_ACCOUNTS = 4096
@@ -20,7 +20,7 @@ _MOST_ACCOUNTS = 4096
 
 def sweep_time(rows: int, amplitudes: int, is_backward: bool) -> float:
     passes = _BACKWARD_PASSES if is_backward else 1
-    return _SWEEP + rows * (_ROW + passes * amplitudes * _AMPLITUDE)
+    return passes * _SWEEP + rows * (_ROW + passes * amplitudes * _AMPLITUDE)
 
 
 class Ledger:
