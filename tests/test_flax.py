@@ -7,7 +7,7 @@ import pytest
 import qjax as qj
 from tests.oracle import close
 
-pytestmark = pytest.mark.single
+pytestmark = [pytest.mark.single, pytest.mark.general]
 KEY = jax.random.key(0)
 XS = np.random.default_rng(0).normal(size=(2, 8, 2)).astype(np.float32)
 

@@ -16,13 +16,19 @@ from qjax._autodiff.rule import HostRule
 from qjax._autodiff.sweep_call import Role, SweepCall, Vmap, result_types
 
 
-def is_unplaced(value: Any) -> bool:
-    """Whether a concrete value is tied to no device, as a result that comes from NumPy is not."""
-    if not isinstance(value, Array):
-        return True
-    return (
-        not value.committed and len(value.devices()) == 1 and jax.typeof(value).sharding.mesh.empty
-    )
+def are_on_one_cpu(values: Sequence[Any]) -> bool:
+    """Whether concrete values are each on one CPU device, and none is tied to a second one."""
+    arrays = [value for value in values if isinstance(value, Array)]
+    for array in arrays:
+        first, *others = array.devices()
+        if others or first.platform != "cpu" or not jax.typeof(array).sharding.mesh.empty:
+            return False
+    return len(_committed_devices(arrays)) <= 1
+
+
+def _committed_devices(values: Sequence[Any]) -> set[Any]:
+    committed = [value for value in values if isinstance(value, Array) and value.committed]
+    return {device for array in committed for device in array.devices()}
 
 
 def run_on_host(call: SweepCall, arguments: Sequence[Any]) -> list[Array] | None:
@@ -30,7 +36,7 @@ def run_on_host(call: SweepCall, arguments: Sequence[Any]) -> list[Array] | None
     rule = call.rule
     if not isinstance(rule, HostRule) or call.role is Role.TANGENT:
         return None
-    if not all(map(is_unplaced, arguments)):
+    if not are_on_one_cpu(arguments):
         return None
     arrays = list(map(np.asarray, arguments))
     batch = _Vmaps(call, arrays)
@@ -48,9 +54,11 @@ def run_on_host(call: SweepCall, arguments: Sequence[Any]) -> list[Array] | None
         results = [batch.unmerge(rule.forward_on_host(operands, samples))]
 
     types = result_types(*map(jax.typeof, arguments), call=call)
+    # As in JAX, results are committed to the device that an argument is committed to.
+    device = next(iter(_committed_devices(arguments)), None)
     # The cotangent of a real array is the real part of what it would be if that were complex.
     return [
-        jax.device_put((each if aval.dtype.kind == "c" else each.real).astype(aval.dtype))
+        jax.device_put((each if aval.dtype.kind == "c" else each.real).astype(aval.dtype), device)
         for each, aval in zip(results, types)
     ]
 

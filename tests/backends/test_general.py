@@ -185,9 +185,10 @@ def test_a_gradient_that_outlasts_double_precision():
     close(jax.grad(loss)(jnp.float32(0.3)), -np.sin(0.3), 1e-6)
 
 
-def test_results_stay_on_the_device_of_their_inputs():
+def test_results_stay_on_the_device_of_their_inputs(compiled):
     device = jax.devices()[1]
     assert jax.vmap(jax.grad(energy))(jax.device_put(np.ones(3), device)).devices() == {device}
+    assert not compiled
     with jax.set_mesh(jax.make_mesh((2,), ("batch",), devices=jax.devices()[:2])):
         close(energy(0.3), np.cos(0.3))
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from qjax._autodiff.host import is_unplaced
+from qjax._autodiff.host import are_on_one_cpu
 from qjax._autodiff.primitive import run_rule
 from qjax._autodiff.probe import probe_surroundings
 from qjax._autodiff.rule import Rule
@@ -47,7 +47,7 @@ def takes_call(job: Job, operands: list[Any], initial: Any, numbers: Any) -> boo
     if not all(jax.typeof(array).sharding.mesh.empty for array in filter(is_traced, arrays)):
         return False
     found = probe_surroundings([array for array in arrays if isinstance(array, Array)])
-    if found.values is None or not all(map(is_unplaced, found.values)):
+    if found.values is None or not are_on_one_cpu(found.values):
         return False
     columns = math.prod((*found.vmap_sizes, *np.shape(initial)[:-1]))
     if not fits_host(job.program.num_wires, rows, columns):
@@ -60,7 +60,7 @@ def _is_eager_on_cpu() -> bool:
     """On a GPU, a loop of unknown length would wait for the host at every row."""
     # Under `jit`, and only there, even an operation with no inputs is traced.
     made = lax.iota(np.int32, 1)
-    return not is_traced(made) and is_unplaced(made) and made.devices().pop().platform == "cpu"
+    return not is_traced(made) and are_on_one_cpu([made])
 
 
 def _count_rows(job: Job) -> int | None:
