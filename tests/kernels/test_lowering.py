@@ -51,7 +51,7 @@ def test_second_derivatives_and_an_outer_vmap_lower():
 
 
 @pytest.mark.parametrize(("kernel", "platform"), [(False, "cuda"), (None, "cpu")])
-def test_the_twin_runs_elsewhere_and_on_request(kernel, platform):
+def test_xla_runs_elsewhere_and_on_request(kernel, platform):
     assert _launches(functools.partial(_loss, kernel), *_arguments(), platform=platform) == 0
     plan = qj.plan(_circuit(*_arguments()[:2], kernel), 64, platform)
     assert [step.method[:3] for step in plan.steps if step.method] == ["XLA"] * 2
@@ -127,7 +127,7 @@ def test_lowering_for_two_platforms():
 
 
 @pytest.mark.parametrize("capability", ["7.5", "gfx942"])
-def test_a_card_without_mosaic_takes_the_twin(monkeypatch, capability):
+def test_a_card_without_mosaic_takes_xla(monkeypatch, capability):
     card = SimpleNamespace(compute_capability=capability)
     monkeypatch.setattr(jax, "local_devices", lambda: [card])
     assert "Pallas" not in repr(qj.plan(_circuit(*_arguments()[:2]), 128, "cuda"))
