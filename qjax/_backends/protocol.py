@@ -91,8 +91,8 @@ class Backend(Protocol):
         ...
 
 
-def over_states(function: Callable[[Array], Array], states: Array) -> Array:
-    """`function` of each state of a batch."""
+def over_states(function: Callable[..., Array], states: Array, *others: Array) -> Array:
+    """`function` of each state of a batch, and of its entry in any `others`."""
     for _ in states.shape[:-1]:
         function = jax.vmap(function)
-    return function(states)
+    return function(states, *others)

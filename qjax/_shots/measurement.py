@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from qjax._arrays.signs import mask_signs
 from qjax._backends.choice import Simulation
+from qjax._backends.protocol import over_states
 from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit, Gates
 from qjax._circuit.gates import RX, RY, Operator
@@ -43,7 +44,7 @@ class Measurement:
         """The estimates, on a last axis. Only coefficients and diagonals may be differentiated."""
         rounds, weights = self._rounds(numbers), numbers.weights(state.real.dtype)
 
-        def one_state(key: Array, state: Array) -> Array:
+        def one_state(state: Array, key: Array) -> Array:
             totals = jnp.zeros(len(self.observables), weights.dtype)
             for own_key, members in zip(jax.random.split(key, len(rounds)), rounds):
                 all_means = self._round(own_key, state, members, numbers.arrays)
@@ -54,10 +55,7 @@ class Measurement:
             norm = jnp.square(jnp.abs(state)).sum()
             return totals * jnp.where(jnp.isclose(norm, 1), 1, norm)
 
-        run, batch = one_state, state.shape[:-1]
-        for _ in batch:
-            run = jax.vmap(run)
-        return run(jax.random.split(key, batch), state)
+        return over_states(one_state, state, jax.random.split(key, state.shape[:-1]))
 
     def _rounds(self, numbers: Numbers) -> list[list[_Owned]]:
         """The products that share their settings. All plain words count as one product.

@@ -103,7 +103,7 @@ class _GeneralRule(HostRule):
         by_state = columns[:, : count * samples].reshape(size, count, samples).swapaxes(0, 1)
         return by_state.reshape(*self.states, size, samples)
 
-    def join(self, operands: Sequence[np.ndarray], samples: int) -> np.ndarray:
+    def join(self, operands: Sequence[np.ndarray]) -> np.ndarray:
         """The operands' numbers as rows of one array, with one column if all are shared."""
         width = max((operand.shape[-1] for operand in operands), default=1)
         rows = [np.zeros((0, width))]
@@ -171,7 +171,7 @@ class GeneralEvolve(_GeneralRule):
         if program.from_zero:
             initial = np.eye(1 << program.num_wires, 1)
         rows, start = _circuit_rows(program), self.to_columns(initial, samples)
-        final = programs.run_rows(rows.masks, rows.factors(self.join(arrays, samples)), start)
+        final = programs.run_rows(rows.masks, rows.factors(self.join(arrays)), start)
         return self.from_columns(final, samples)
 
     def backward_on_host(
@@ -183,7 +183,7 @@ class GeneralEvolve(_GeneralRule):
         samples: int,
     ) -> list[np.ndarray]:
         arrays, rows = operands[:-1], _circuit_rows(self.job.program)
-        factors = rows.inverse_factors(self.join(arrays, samples))
+        factors = rows.inverse_factors(self.join(arrays))
         # A rotation's derivative by its angle is `i speed W` on its output. It takes a pass over
         # the state, so it is left out for angles that are not trained.
         sizes = [math.prod(array.shape[:-1]) for array in arrays]
@@ -232,7 +232,7 @@ class GeneralMeans(_GeneralRule):
 
     def forward_on_host(self, operands: Sequence[np.ndarray], samples: int) -> np.ndarray:
         rows, state = self._rows, self.to_columns(operands[-1], samples)
-        weights = self.join(operands[:-1], samples)[rows.sources]
+        weights = self.join(operands[:-1])[rows.sources]
         totals = np.zeros((len(self._means.observables), state.shape[1]))
         np.add.at(
             totals, rows.owners, weights * programs.word_means(rows.masks, rows.phases, state)
@@ -256,7 +256,7 @@ class GeneralMeans(_GeneralRule):
             means = programs.word_means(rows.masks, rows.phases, state)
             found[:-1] = self.cotangents(arrays, rows.sources, by_word * means, samples)
         if len(arrays) in wanted:
-            weights = self.join(arrays, samples)[rows.sources] * rows.phases[:, None]
+            weights = self.join(arrays)[rows.sources] * rows.phases[:, None]
             image = programs.word_image(rows.masks, 2 * by_word * weights, state)
             found[-1] = self.from_columns(image.conj(), samples)
         return [found[index] for index in wanted]
