@@ -26,6 +26,21 @@ from qjax._api.registers import (
 from qjax._api.run import expval, probs, state, unitary, variance
 from qjax._api.sampling import counts, sample
 from qjax._api.states import amplitudes, basis_state, unitary_from
+from qjax._circuit.channels import (
+    AmplitudeDamping,
+    BitFlip,
+    Channel,
+    DepolarizingChannel,
+    GeneralizedAmplitudeDamping,
+    PauliChannel,
+    PauliError,
+    PhaseDamping,
+    PhaseFlip,
+    ReadoutError,
+    Reset,
+    ResetError,
+    ThermalRelaxationError,
+)
 from qjax._circuit.circuit import Circuit, Gates, adjoint, ctrl
 from qjax._circuit.gate import Gate
 from qjax._circuit.gates import (
@@ -74,6 +89,7 @@ from qjax._circuit.gates import (
     Y,
     Z,
 )
+from qjax._circuit.mixed import DensityMatrix, add_noise
 from qjax._circuit.observables import (
     DiagonalObservable,
     Hermitian,
@@ -155,6 +171,22 @@ __all__ = [  # noqa: RUF022
     "ring",
     "all_pairs",
     "grid",
+    # Noise
+    "BitFlip",
+    "PhaseFlip",
+    "DepolarizingChannel",
+    "AmplitudeDamping",
+    "PhaseDamping",
+    "GeneralizedAmplitudeDamping",
+    "ResetError",
+    "ThermalRelaxationError",
+    "PauliError",
+    "PauliChannel",
+    "Channel",
+    "Reset",
+    "ReadoutError",
+    "add_noise",
+    "DensityMatrix",
     # Observables
     "Observable",
     "PauliSum",

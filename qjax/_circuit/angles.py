@@ -84,8 +84,8 @@ def without_views(tree: Any) -> Any:
 
 
 def _angles_a_gate(gate: Gate) -> int:
-    """A gate has only angles, or only arrays."""
-    if not gate.parameters or len(gate) == 0:
+    """A gate has only angles, or only arrays. A channel has neither."""
+    if not gate.parameters or len(gate) == 0 or gate.is_channel:
         return 0
     first = gate.form.factors(len(gate.form.layer[0]))[0]
     return 0 if isinstance(first.action, ArrayAction) else len(gate.parameters)

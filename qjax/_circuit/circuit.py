@@ -81,7 +81,7 @@ class Circuit:
 
     @property
     def angles(self) -> jax.Array:
-        """Every angle in time order, as one vector. Matrices and tables are left out.
+        """Every angle in time order, as one vector. Matrices, tables and rates are left out.
 
         A layer gives its angles gate by gate, a gate in the order of its arguments, and a `repeat`
         pass by pass. An angle that gates share has an entry for each of them.
@@ -192,6 +192,22 @@ def all_gates(nodes: Iterable[Node]) -> Iterator[Gate]:
             yield node
 
 
+def first_channel(nodes: Iterable[Node]) -> Gate | None:
+    """The first channel that runs, if any does."""
+    for node in nodes:
+        if isinstance(node, Repeat):
+            if node.times and (found := first_channel(node.body)) is not None:
+                return found
+        elif node.is_channel and len(node):
+            return node
+    return None
+
+
+def refuse_channels(nodes: Iterable[Node], owner: str, fix: str) -> None:
+    if (channel := first_channel(nodes)) is not None:
+        raise ValueError(f"{owner} takes only gates, but got the channel {channel.name}. {fix}")
+
+
 def count_gates(nodes: Iterable[Node]) -> int:
     """Counts each gate of a layer, and each pass of a repeat."""
     count = 0
@@ -265,7 +281,9 @@ def adjoint(gates: Gates) -> Gates:
     def invert(gate: Gate) -> Gate:
         return gate.with_form(inverse=not gate.form.inverse)
 
-    return _like(gates, _map_gates(invert, flatten(gates), reverse=True))
+    nodes = flatten(gates)
+    refuse_channels(nodes, "adjoint", "Take the adjoint first, and then add the noise.")
+    return _like(gates, _map_gates(invert, nodes, reverse=True))
 
 
 @overload
@@ -301,5 +319,7 @@ def ctrl(gates: Gates, control: WiresLike, control_values: Any = None) -> Gates:
             controls=controls + form.controls, control_values=values + form.control_values
         )
 
-    controlled = _map_gates(add_controls, flatten(gates))
+    nodes = flatten(gates)
+    refuse_channels(nodes, "ctrl", "Control the gates first, and then add the noise.")
+    controlled = _map_gates(add_controls, nodes)
     return _like(gates, controlled, min_wires=1 + max(controls, default=0))

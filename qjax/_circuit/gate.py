@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from qjax._circuit.actions import Action
+from qjax._circuit.noise import Noise
 from qjax._circuit.observables import Measurable, Observable
 from qjax._circuit.values import as_reals, is_traced
 from qjax._circuit.wires import LayerLike, Wires, as_layer
@@ -19,7 +20,7 @@ from qjax._circuit.wires import LayerLike, Wires, as_layer
 class Factor(NamedTuple):
     """An action on all of a gate's wires, and which of the gate's parameters it takes."""
 
-    action: Action
+    action: Action | Noise
     parameter: int | None = None
 
 
@@ -36,6 +37,7 @@ class GateType:
     factors: Callable[[int, Any], tuple[Factor, ...]]
     # The gate as a sum of Pauli letters, if it can be measured.
     as_paulis: tuple[tuple[float, str], ...] = ()
+    is_channel: bool = False
 
     def __repr__(self) -> str:
         return f"qjax.{self.name}"
@@ -58,7 +60,8 @@ class GateType:
     def _as_angle(self, angle: Any, count: int) -> Any:
         if type(angle) is float:  # The checks below would take longer than the rest of a gate.
             return angle
-        what = f"An angle of {self.name}"
+        noun, kind = ("rate", "channel") if self.is_channel else ("angle", "gate")
+        what = f"{'A' if self.is_channel else 'An'} {noun} of {self.name}"
         # A list stays a list of scalars: stacking would make them all per-sample if one is.
         if isinstance(angle, list | tuple) and all(np.ndim(item) == 0 for item in angle):
             angle, shape = tuple(as_reals(item, what) for item in angle), (len(angle),)
@@ -66,9 +69,9 @@ class GateType:
             angle = as_reals(angle, what)
             shape = np.shape(angle)
         if shape not in ((), (count,)):
-            gates = "gate" if count == 1 else "gates"
+            gates = kind if count == 1 else f"{kind}s"
             raise ValueError(
-                f"The angle of {count} {self.name} {gates} must be a scalar or "
+                f"The {noun} of {count} {self.name} {gates} must be a scalar or "
                 f"have shape ({count},), but has shape {shape}. Use jax.vmap for a batch."
             )
         return angle
@@ -119,7 +122,7 @@ def _factors(
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
 class Gate(Measurable):
-    """One gate, or a layer of gates of one type. Make one by calling a gate, such as `qj.RY`.
+    """One gate or channel, or a layer of one type. Make one by calling a gate, such as `qj.RY`.
 
     A layer is also the list of its gates:
 
@@ -133,6 +136,10 @@ class Gate(Measurable):
     @property
     def name(self) -> str:
         return self.form.type.name
+
+    @property
+    def is_channel(self) -> bool:
+        return self.form.type.is_channel
 
     @property
     def wires(self) -> Wires:
@@ -187,6 +194,8 @@ class Gate(Measurable):
         arguments = [_describe(value) for value in self.parameters]
         if form.type is GATE_TABLE["PauliRot"]:
             arguments.append(repr(form.option))
+        elif self.is_channel and isinstance(form.option, str):
+            arguments.insert(0, repr(form.option))
         arguments.append(f"wires={wires if form.is_layer else wires[0]}")
         text = f"{self.name}({', '.join(arguments)})"
         if form.inverse:

@@ -16,6 +16,11 @@ class Stacked:
     value: Any
     nesting: int = field(metadata={"static": True})
 
+    def __getitem__(self, index: int) -> "Stacked":
+        """The parameter of one gate of the layer, for every pass."""
+        all_passes = (slice(None),) * len(unstack(self)[1])
+        return jax.tree.map(lambda array: array[(*all_passes, index)], self)
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)

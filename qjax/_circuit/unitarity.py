@@ -7,11 +7,13 @@ matrices can be replaced after they were checked, and each run has to look at th
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
 
 from qjax._circuit.actions import Unitarity
 from qjax._circuit.gate import Form, Gate
-from qjax._circuit.values import is_traced, is_unitary
+from qjax._circuit.noise import KrausNoise
+from qjax._circuit.values import distance_from_complete, is_traced, is_unitary
 
 # A matrix that is declared unitary may have been typed in, or computed in single precision.
 DECLARED_SLACK = 1e-5
@@ -40,6 +42,8 @@ def settle_unitarity(gate: Gate) -> tuple[Form, bool]:
     as known, and the caller must check it in the traced program.
     """
     form = gate.form
+    if gate.is_channel:
+        return _settle_trace(gate), False
     # A circulant's option also holds the choice of a kernel.
     claim, *others = form.option if isinstance(form.option, tuple) else (form.option,)
     if claim not in ("assumed", "declared"):
@@ -57,3 +61,22 @@ def settle_unitarity(gate: Gate) -> tuple[Form, bool]:
     found = "known" if is_known else "unknown"
     settled = form._replace(option=(found, *others) if others else found)
     return settled, is_known and is_traced(matrices)
+
+
+def keeps_trace(kraus: Any) -> bool:
+    return distance_from_complete(kraus) <= DECLARED_SLACK
+
+
+def _settle_trace(channel: Gate) -> Form:
+    """A channel's form, which says whether the table that it now holds keeps the trace."""
+    form = channel.form
+    if not isinstance(form.option, tuple):
+        return form
+    (table,) = jax.tree.leaves(channel.parameters)
+    if is_traced(table):
+        return form
+    if isinstance(form.factors(len(form.layer[0]))[0].action, KrausNoise):
+        is_kept = keeps_trace(table)
+    else:
+        is_kept = bool(np.abs(np.asarray(table).sum(axis=-1) - 1).max() <= DECLARED_SLACK)
+    return form._replace(option=(is_kept, *form.option[1:]))

@@ -244,6 +244,12 @@ def _distance_from_unitary(matrix: np.ndarray) -> float:
 
 
 @_once_an_array
+def distance_from_complete(kraus: np.ndarray) -> float:
+    """How far `Σ K†K` is from the identity, for Kraus operators or a stack of such sets."""
+    return float(np.abs((kraus.conj().mT @ kraus).sum(axis=-3) - np.eye(kraus.shape[-1])).max())
+
+
+@_once_an_array
 def _distance_from_hermitian(matrix: np.ndarray) -> float:
     largest = float(np.abs(matrix).max())
-    return float(np.abs(matrix - matrix.conj().T).max()) / largest if largest else 0.0
+    return float(np.abs(matrix - matrix.conj().mT).max()) / largest if largest else 0.0

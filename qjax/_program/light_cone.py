@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from qjax._circuit.actions import NO_BASIS, ArrayAction
+from qjax._circuit.actions import NO_BASIS
 from qjax._program.operations import Item, Op, OpLoop
 
 
@@ -25,8 +25,7 @@ def light_cone(items: Sequence[Item], cone: dict[int, str]) -> tuple[Item, ...]:
 
 
 def _is_seen(op: Op, cone: dict[int, str]) -> bool:
-    # A matrix stays wherever it is: it, or the direction of its gradient, may change the norm.
-    if isinstance(op.action, ArrayAction) and op.action.holds_matrices:
+    if op.may_change_norm:
         return True
     return any(
         wire in cone and basis != "I" and (basis == NO_BASIS or cone[wire] != basis)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from qjax._caching import kept_with_first_argument
 from qjax._circuit.actions import Action, ArrayAction, Rotation
+from qjax._circuit.noise import Noise
 from qjax._circuit.wires import Wires
 from qjax._program.light_cone import light_cone
 from qjax._program.operations import Item, Op, OpLoop, all_ops, select_passes
@@ -67,6 +68,9 @@ def _one_gate(layer: PackedGate, index: int) -> Iterator[Op]:
     refs = [ref if isinstance(ref, Ref) else ref[index] for ref in layer.parameters]
     gates = 1
     for action, parameter in form.factors(len(form.layer[index])):
+        if isinstance(action, Noise):
+            yield Op(action, wires, refs[0] if refs else None, gates, tuple(refs[1:]))
+            continue
         for number, (part, positions) in enumerate(_elementary_parts(action)):
             ref = None if parameter is None else refs[parameter].shifted(number)
             # A global phase has no wire, and rides on the first.

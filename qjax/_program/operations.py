@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 from qjax._circuit.actions import ArrayAction
+from qjax._circuit.noise import Noise
 from qjax._circuit.wires import Wires
 from qjax._program.program import Ref
 
@@ -24,10 +25,24 @@ class Op(NamedTuple):
     wires: Wires
     ref: Ref | None = None
     gates: int = 0  # 1 on the first operation of each gate that the user wrote
+    more_refs: tuple[Ref, ...] = ()  # to a channel's rates after its first
+
+    @property
+    def refs(self) -> tuple[Ref, ...]:
+        return (self.ref, *self.more_refs) if self.ref else ()
 
     @property
     def is_unitary(self) -> bool:
-        return not isinstance(self.action, ArrayAction) or self.action.unitarity == "known"
+        if isinstance(self.action, ArrayAction):
+            return self.action.unitarity == "known"
+        return not isinstance(self.action, Noise)
+
+    @property
+    def may_change_norm(self) -> bool:
+        """Whether it, or the direction of its gradient, may change a state's norm or trace."""
+        if isinstance(self.action, ArrayAction):
+            return self.action.holds_matrices
+        return isinstance(self.action, Noise) and not self.action.keeps_trace
 
 
 class OpLoop(NamedTuple):
@@ -45,12 +60,18 @@ def select_passes(body: Iterable[Item], nesting: int, start: int, step: int) -> 
     def select(item: Item) -> Item:
         if isinstance(item, OpLoop):
             return item._replace(body=select_passes(item.body, nesting, start, step))
-        if item.ref is None or nesting not in (strides := dict(item.ref.strides)):
+        if item.ref is None:
             return item
-        offset = item.ref.offset + start * strides[nesting]
+        more_refs = tuple(map(select_ref, item.more_refs))
+        return Op(item.action, item.wires, select_ref(item.ref), item.gates, more_refs)
+
+    def select_ref(ref: Ref) -> Ref:
+        if nesting not in (strides := dict(ref.strides)):
+            return ref
+        offset = ref.offset + start * strides[nesting]
         strides[nesting] *= step
         nonzero = tuple((loop, stride) for loop, stride in strides.items() if stride)
-        return item._replace(ref=Ref(item.ref.operand, offset, nonzero))
+        return Ref(ref.operand, offset, nonzero)
 
     return tuple(map(select, body))
 

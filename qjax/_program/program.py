@@ -18,6 +18,7 @@ from qjax._circuit.circuit import Circuit
 from qjax._circuit.gate import Form
 from qjax._circuit.guards import nan_unless_unitary
 from qjax._circuit.nodes import Node, Repeat, unstack
+from qjax._circuit.noise import KrausNoise, Noise
 from qjax._circuit.unitarity import settle_unitarity
 from qjax._circuit.values import check_still_real, check_unbatched
 
@@ -72,6 +73,11 @@ class Program:
     measured: tuple[tuple[int, str], ...] | None
     # Whether the final state has every wire, and has met exactly the lowered operations.
     full_width: bool = False
+    from_mixed: bool = False  # whether it starts from a density matrix
+
+    @functools.cached_property
+    def is_mixed(self) -> bool:
+        return self.from_mixed or _has_channels(self.gates)
 
     @functools.cached_property
     def _hash(self) -> int:
@@ -79,6 +85,13 @@ class Program:
 
     def __hash__(self) -> int:
         return self._hash
+
+
+def _has_channels(gates: Iterable[PackedGate | PackedRepeat]) -> bool:
+    return any(
+        gate.form.type.is_channel if isinstance(gate, PackedGate) else _has_channels(gate.body)
+        for gate in gates
+    )
 
 
 def pack_circuit(
@@ -216,6 +229,8 @@ def _pack_view(view: AngleView, form: Form, packer: Packer, passes: dict[int, in
 def _item_type(form: Form, shape: Shape) -> tuple[Shape, bool]:
     """The shape of what one operation reads of a parameter, and whether that is complex."""
     action = form.factors(len(form.layer[0]))[0].action
+    if isinstance(action, Noise):
+        return action.item, isinstance(action, KrausNoise)
     if not isinstance(action, ArrayAction) or is_read_as_angles(action):
         return (), False
     return shape[1:] if form.per_gate else shape, action.holds_matrices
