@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from qjax._analysis.spectral import log_slope
 from qjax._arrays.sums import row_products
 
 _LONGEST_ROW = 1 << 10  # A matrix with longer rows is made square before its SVD.
@@ -71,13 +72,11 @@ def _log_gram(matrix: Array) -> Array:
 
 @_log_gram.defjvp
 def _log_gram_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    # In ρ's eigenbasis, dρ is scaled by (ln a - ln b) / (a - b), which tends to 1 / a at a = b.
+    # In ρ's eigenbasis, dρ is scaled by (ln a - ln b) / (a - b).
     (matrix,), (change,) = primals, tangents
     vectors, values = _left_singular(matrix)
     a, b = _eigenvalues(values)[..., :, None], _eigenvalues(values)[..., None, :]
-    low = jnp.minimum(a, b)
-    gap = jnp.maximum(jnp.abs(a - b) / low, jnp.finfo(low.dtype).eps)
     rows, changed_rows = (_matmul(vectors.conj().mT, each) for each in (matrix, change))
     half = row_products(changed_rows, rows.conj())
-    scaled = (half + half.conj().mT) * (jnp.log1p(gap) / gap / low)
+    scaled = (half + half.conj().mT) * log_slope(a, b)
     return _log_gram(matrix), _matmul(_matmul(vectors, scaled), vectors.conj().mT)

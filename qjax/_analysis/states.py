@@ -11,14 +11,17 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from qjax._analysis.entropy import gram, schmidt_entropy
+from qjax._analysis.spectral import mixed_entropy, mixed_fidelity
 from qjax._api import run
-from qjax._api.arguments import Source, as_state, complex_dtype
+from qjax._api.arguments import Source, as_state, check_pure, check_source, complex_dtype, is_mixed
 from qjax._arrays.indexing import reorder_wires
 from qjax._arrays.planes import MAX_WIRES
 from qjax._caching import bounded_jit
+from qjax._circuit.actions import NO_BASIS
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.values import as_numbers, broadcast_batches
 from qjax._circuit.wires import Wires, WiresLike, as_count, as_width, as_wires, check_in_range
+from qjax._readout.amplitudes import ReducedDensity
 
 if TYPE_CHECKING:
     from jaxtyping import Complex, Float
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 def state_of(source: Any, what: str) -> Array:
     """A circuit's final state, or a checked state, as a complex array."""
     if isinstance(source, Circuit):
+        check_pure(check_source(source), what)
         return run.state(source)
     state, _ = as_state(source, what)
     return jnp.asarray(state).astype(complex_dtype(state))
@@ -59,22 +63,42 @@ def overlap(a: Source, b: Source) -> Complex[Array, "*batch"]:
     Array(-1., dtype=float32)
     """
     left, right = state_of(a, "a"), state_of(b, "b")
-    if left.shape[-1] != right.shape[-1]:
-        raise ValueError(
-            f"a and b must be of equal width, but have {_num_wires(left)} and "
-            f"{_num_wires(right)} wires."
-        )
+    _check_equal_widths(left, right)
     left, right = _over_one_batch([left, right], "overlap")
     return (left.conj() * right).sum(axis=-1)
 
 
 def fidelity(a: Source, b: Source) -> Float[Array, "*batch"]:
-    """`|⟨a|b⟩|²`, of two states or circuits.
+    """`|⟨a|b⟩|²`, of two states or circuits. For mixed ones it is `(Tr √(√ρ σ √ρ))²`.
 
     >>> round(float(qj.fidelity(qj.Circuit(1), qj.Circuit(1, [qj.H(0)]))), 3)
     0.5
     """
-    return squared_modulus(overlap(a, b))
+    if not is_mixed(a) and not is_mixed(b):
+        return squared_modulus(overlap(a, b))
+    pair = [_whole(a, "a"), _whole(b, "b")]
+    _check_equal_widths(*pair)
+    flat = [lax.collapse(x, x.ndim - 2) if is_mixed(s) else x for x, s in zip(pair, (a, b))]
+    size, (left, right) = pair[0].shape[-1], _over_one_batch(flat, "fidelity")
+    if is_mixed(a) and is_mixed(b):
+        return mixed_fidelity(*(x.reshape(*x.shape[:-1], size, size) for x in (left, right)))
+    rho, state = (left, right) if is_mixed(a) else (right, left)
+    projector = state[..., :, None] * state.conj()[..., None, :]
+    return (projector.reshape(rho.shape).conj() * rho).real.sum(axis=-1)
+
+
+def _whole(source: Source, what: str) -> Array:
+    """The state vector, or if there is none the density matrix."""
+    if not is_mixed(source):
+        return state_of(source, what)
+    return _reduced(source, range(check_source(source).circuit.num_wires), "fidelity")
+
+
+def _check_equal_widths(a: Array, b: Array) -> None:
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError(
+            f"a and b must be of equal width, but have {_num_wires(a)} and {_num_wires(b)} wires."
+        )
 
 
 def tensor(*states: Source) -> Complex[Array, "*batch 2**n"]:
@@ -109,6 +133,15 @@ def _with_leading(state: Array, wires: Wires) -> Array:
     return jnp.vectorize(lambda one: reorder_wires(one, held, target), signature="(n)->(n)")(state)
 
 
+def _reduced(source: Source, wires: WiresLike, owner: str) -> Array:
+    """The density matrix of `wires`."""
+    if not is_mixed(source):
+        return gram(_bipartition(source, wires, owner))
+    simulation, kept = check_source(source), as_wires(wires, owner)
+    check_in_range(kept, simulation.circuit.num_wires, owner)
+    return simulation.run(ReducedDensity(kept), dict.fromkeys(kept, NO_BASIS))
+
+
 def _smaller_side(matrix: Array) -> Array:
     """Both parts of a pure state have the same spectrum."""
     return matrix if matrix.shape[-2] <= matrix.shape[-1] else matrix.mT
@@ -125,9 +158,9 @@ def density_matrix(state: Source, wires: WiresLike) -> Complex[Array, "*batch d 
     if 2 * len(kept) > MAX_WIRES:
         raise ValueError(
             f"density_matrix takes at most {MAX_WIRES // 2} wires, but got {len(kept)}. "
-            "purity and entropy take any number."
+            "For a pure state, purity and entropy take any number."
         )
-    return gram(_bipartition(state, kept, "density_matrix"))
+    return _reduced(state, kept, "density_matrix")
 
 
 def purity(state: Source, wires: WiresLike) -> Float[Array, "*batch"]:
@@ -136,7 +169,10 @@ def purity(state: Source, wires: WiresLike) -> Float[Array, "*batch"]:
     >>> round(float(qj.purity(qj.Circuit(2, [qj.H(0), qj.CNOT((0, 1))]), 0)), 3)
     0.5
     """
-    reduced = gram(_smaller_side(_bipartition(state, wires, "purity")))
+    if is_mixed(state):
+        reduced = _reduced(state, wires, "purity")
+    else:
+        reduced = gram(_smaller_side(_bipartition(state, wires, "purity")))
     return squared_modulus(reduced).sum(axis=(-2, -1))
 
 
@@ -148,6 +184,8 @@ def entropy(state: Source, wires: WiresLike) -> Float[Array, "*batch"]:
     >>> round(float(qj.entropy(qj.Circuit(2, [qj.H(0), qj.CNOT((0, 1))]), 0)), 3)
     0.693
     """
+    if is_mixed(state):
+        return mixed_entropy(_reduced(state, wires, "entropy"))
     return schmidt_entropy(_smaller_side(_bipartition(state, wires, "entropy")))
 
 
@@ -157,7 +195,7 @@ def bloch_vector(state: Source, wire: int) -> Float[Array, "*batch 3"]:
     >>> qj.bloch_vector(qj.basis_state([0, 1]), 1)
     Array([ 0.,  0., -1.], dtype=float32)
     """
-    rho = gram(_bipartition(state, as_count(wire, "wire of bloch_vector"), "bloch_vector"))
+    rho = _reduced(state, as_count(wire, "wire of bloch_vector"), "bloch_vector")
     coherence, polarisation = 2 * rho[..., 1, 0], rho[..., 0, 0] - rho[..., 1, 1]
     return jnp.stack([coherence.real, coherence.imag, polarisation.real], axis=-1)
 

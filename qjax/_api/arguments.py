@@ -8,14 +8,16 @@ from jax.typing import ArrayLike, DTypeLike
 
 from qjax._arrays.xla import HIGHEST
 from qjax._backends.choice import Simulation
-from qjax._circuit.circuit import Circuit
+from qjax._circuit.circuit import Circuit, first_channel
+from qjax._circuit.mixed import DensityMatrix
 from qjax._circuit.nodes import Node
 from qjax._circuit.values import as_numbers, is_traced, last_axis_size, real_dtype_of
 from qjax._circuit.wires import MAX_CIRCUIT_WIRES, as_width
 from qjax._sharding.mesh import split_of
 from qjax._sharding.split import WHOLE
 
-Source = Circuit | ArrayLike
+Source = Circuit | DensityMatrix | ArrayLike
+Initial = DensityMatrix | ArrayLike | None
 
 # A density matrix may have been typed with few digits, or summed in single precision. These bounds
 # can be loose, because a batch of d normalised states has a "purity" of d, which is 2 or more.
@@ -30,6 +32,11 @@ def as_state(
 
     `any_rows` is for a linear map, which may well be applied to the rows of a density matrix.
     """
+    if isinstance(value, DensityMatrix):
+        raise TypeError(
+            f"{what} must be a state vector, but is a DensityMatrix, which has no amplitudes. "
+            "Use density_matrix, probs, expval or fidelity."
+        )
     if _is_gates(value):
         raise TypeError(
             f"{what} must be a Circuit or a state, but is gates. Write Circuit(n, gates)."
@@ -55,6 +62,38 @@ def as_state(
     return state, width
 
 
+def _as_any_state(value: Any, what: str, num_wires: int | None, any_rows: bool) -> tuple[Any, int]:
+    """As `as_state`, for a pure state or a mixed one."""
+    if not isinstance(value, DensityMatrix):
+        return as_state(value, what, num_wires, any_rows)
+    if num_wires not in (None, value.num_wires):
+        size = 1 << num_wires
+        raise ValueError(
+            f"{what} must have shape (..., {size}, {size}) for {num_wires} wires, but has shape "
+            f"{np.shape(value.matrix)}. Take its Kronecker product with the other wires' state."
+        )
+    return value, value.num_wires
+
+
+def is_mixed(source: Source) -> bool:
+    if isinstance(source, Circuit):
+        return first_channel(source.gates) is not None
+    return isinstance(source, DensityMatrix)
+
+
+def check_pure(simulation: Simulation, owner: str) -> None:
+    if not simulation.is_mixed:
+        return
+    channel = first_channel(simulation.circuit.gates)
+    cause = (
+        "it starts from a DensityMatrix" if channel is None else f"of the channel {channel.name}"
+    )
+    raise ValueError(
+        f"{owner} needs a state vector, but the result is a mixed state, because {cause}. "
+        "Use density_matrix(circuit, wires), probs or expval."
+    )
+
+
 def _is_gates(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(isinstance(item, Node | Circuit) for item in value)
@@ -78,8 +117,7 @@ def _check_not_density_matrix(state: Any, what: str) -> None:
     if is_hermitian and (purities < _HIGHEST_PURITY).all():
         raise ValueError(
             f"{what} must be a pure state or a batch of them, but this array of shape "
-            f"{state.shape} is a density matrix. Pass the circuit or the state that it came from, "
-            "with the wires that you want."
+            f"{state.shape} is a density matrix. Write DensityMatrix(rho)."
         )
 
 
@@ -111,10 +149,10 @@ def check_source(
     if not isinstance(source, Circuit):
         if initial is not None:
             raise ValueError("initial is where a circuit starts, but source is already a state.")
-        initial, num_wires = as_state(source, "source", any_rows=any_rows)
+        initial, num_wires = _as_any_state(source, "source", None, any_rows)
         source = Circuit(num_wires)
     elif initial is not None:
-        initial, _ = as_state(initial, "initial", source.num_wires, any_rows)
+        initial, _ = _as_any_state(initial, "initial", source.num_wires, any_rows)
     mesh = None if split_of(mesh) == WHOLE else mesh
     dtype = complex_dtype((source, initial), dtype)
     return Simulation(source, initial, dtype, HIGHEST if precision is None else precision, mesh)

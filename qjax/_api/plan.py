@@ -9,18 +9,21 @@ import jax
 import numpy as np
 from jax.custom_batching import custom_vmap
 from jax.sharding import Mesh
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import DTypeLike
 
-from qjax._api.arguments import check_source
+from qjax._api.arguments import Initial, check_source
 from qjax._arrays.memory import Copies
 from qjax._arrays.xla import PLATFORMS, Target
 from qjax._autodiff.rule import Context
 from qjax._backends.choice import choose_backend
+from qjax._backends.density.evolve import MIXED_COPIES
 from qjax._backends.fused.backend import FusedBackend
 from qjax._backends.protocol import Job, PlanStep
+from qjax._circuit.actions import NO_BASIS
 from qjax._circuit.circuit import Circuit, check_circuit
+from qjax._circuit.mixed import batch_shape
 from qjax._circuit.wires import as_count
-from qjax._readout.amplitudes import Amplitudes
+from qjax._readout.amplitudes import Amplitudes, ReducedDensity
 from qjax._readout.moments import Means
 from qjax._readout.observables import (
     Observables,
@@ -43,7 +46,7 @@ class Plan:
     platform: str
     state_bytes: int  # of the whole batch, on one device
     kept_states: int  # by a gradient, for the steps that are not known to be unitary
-    backend: str  # "fused", "direct" or "sharded"
+    backend: str  # "fused", "direct", "density" or "sharded"
     copies: Copies  # of the state, that a run and a gradient hold
 
     @property
@@ -83,7 +86,8 @@ def _printed_rows(
             kind = f"gather + {kind}"
         if step.tabled:
             kind = f"{kind} (table)"
-        yield f"{prefix}{index}", kind, str(step.gates), " ".join(map(str, step.wires))
+        gates = f"{step.gates} + {step.channels} noise" if step.channels else str(step.gates)
+        yield f"{prefix}{index}", kind, gates, " ".join(map(str, step.wires))
         yield from _printed_rows(step.body, f"{prefix}{index}.")
 
 
@@ -99,11 +103,13 @@ def plan(
     *,
     observable: Observables | None = None,
     data: Any = None,
-    initial: ArrayLike | None = None,
+    initial: Initial = None,
     mesh: Mesh | None = None,
     dtype: DTypeLike | None = None,
 ) -> Plan:
     """What would run for `state(circuit)`, or for `expval(circuit, observable)`. Nothing is run.
+
+    For a noisy circuit, `density_matrix` of all wires stands in for `state`.
 
     Args:
         circuit: A circuit. With `data`, a function from one sample to its circuit.
@@ -130,6 +136,9 @@ def plan(
     def make_job(circuit: Any) -> tuple[Job, list[Any]]:
         check_circuit(circuit)
         simulation = check_source(circuit, initial, dtype, mesh=mesh, any_rows=observable is None)
+        if observable is None and simulation.is_mixed:
+            wires = tuple(range(circuit.num_wires))
+            return simulation.job(ReducedDensity(wires), dict.fromkeys(wires, NO_BASIS))
         if observable is None:
             return simulation.job(Amplitudes())
         observables, is_list = list_observables(observable, circuit.num_wires)
@@ -145,12 +154,13 @@ def plan(
     if batch is not None:
         samples = as_count(batch, "batch", minimum=1)
     elif initial is not None:
-        samples *= math.prod(np.shape(initial)[:-1])
+        samples *= math.prod(batch_shape(initial))
 
     target = Target(platform, one_device=True, is_final=True)
     context = Context(target, (samples,), tuple(per_sample), samples)
     backend, steps, state_bytes, kept_states = choose_backend(job).describe(job, context)
-    num_wires, copies = job.program.num_wires, job.readout.copies()
+    num_wires = job.program.num_wires
+    copies = MIXED_COPIES if job.program.is_mixed else job.readout.copies()
     return Plan(steps, num_wires, samples, platform, state_bytes, kept_states, backend, copies)
 
 

@@ -9,10 +9,10 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from jax.typing import ArrayLike, DTypeLike
 
-from qjax._api.arguments import Source, check_source
+from qjax._api.arguments import Initial, Source, check_pure, check_source
 from qjax._arrays.planes import MAX_WIRES
 from qjax._backends.choice import Simulation
-from qjax._circuit.circuit import Circuit, check_circuit
+from qjax._circuit.circuit import Circuit, check_circuit, refuse_channels
 from qjax._circuit.wires import Wires, WiresLike, as_wires, check_in_range
 from qjax._readout.amplitudes import Amplitudes, Marginals
 from qjax._readout.moments import Means, Variances
@@ -49,6 +49,7 @@ def state(
     Array([0., 0., 1., 0.], dtype=float32)
     """
     simulation = check_source(circuit, initial, dtype, precision, mesh, any_rows=True)
+    check_pure(simulation, "state")
     return simulation.run(Amplitudes())
 
 
@@ -62,6 +63,7 @@ def unitary(
            [1., 0.]], dtype=float32)
     """
     check_circuit(circuit)
+    refuse_channels(circuit.gates, "unitary", "For a noisy circuit's result, use density_matrix.")
     if 2 * circuit.num_wires > MAX_WIRES:
         raise ValueError(
             f"unitary takes at most {MAX_WIRES // 2} wires, but circuit has {circuit.num_wires}. "
@@ -85,7 +87,7 @@ def expval(
     *,
     key: Array | None = None,
     shots: int | None = None,
-    initial: ArrayLike | None = None,
+    initial: Initial = None,
     dtype: DTypeLike | None = None,
     precision: lax.PrecisionLike = None,
     mesh: Mesh | None = None,
@@ -114,7 +116,7 @@ def variance(
     source: Source,
     observable: Observables,
     *,
-    initial: ArrayLike | None = None,
+    initial: Initial = None,
     dtype: DTypeLike | None = None,
     precision: lax.PrecisionLike = None,
     mesh: Mesh | None = None,
@@ -137,7 +139,7 @@ def probs(
     source: Source,
     wires: WiresLike | None = None,
     *,
-    initial: ArrayLike | None = None,
+    initial: Initial = None,
     dtype: DTypeLike | None = None,
     precision: lax.PrecisionLike = None,
     mesh: Mesh | None = None,

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from jax.typing import ArrayLike, DTypeLike
 
-from qjax._api.arguments import Source, check_source
+from qjax._api.arguments import Initial, Source, check_source
 from qjax._api.run import measured_wires
 from qjax._circuit.values import as_bits, check_key, is_traced
 from qjax._circuit.wires import WiresLike, as_count
@@ -29,7 +29,7 @@ def sample(
     shots: int,
     wires: WiresLike | None = None,
     *,
-    initial: ArrayLike | None = None,
+    initial: Initial = None,
     dtype: DTypeLike | None = None,
     precision: lax.PrecisionLike = None,
     mesh: Mesh | None = None,

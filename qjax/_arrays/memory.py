@@ -54,30 +54,37 @@ def host_memory() -> float:
 
 
 def _check(platform: str, context: mlir.LoweringRuleContext, state: Any, copies: Copies) -> Any:
-    try:
-        devices = jax.local_devices(backend=platform)
-    except RuntimeError:
-        return [state]  # The program is for another machine.
     aval: Any = context.avals_in[0]
     if jax.export.is_symbolic_dim(aval.size):
         return [state]
     sharing, groups = count_devices(context.module_context.axis_context)
     needed = copies.forward * aval.size * aval.dtype.itemsize / sharing
+    advice = (
+        "Use fewer wires, run the batch in pieces with jax.lax.map, keep to complex64, or split "
+        "the state over more devices with mesh=."
+    )
+    check_room(platform, needed, sharing * groups, copies.forward, advice)
+    return [state]
+
+
+def check_room(platform: str, needed: float, num_devices: int, copies: int, advice: str) -> None:
+    """While a program is lowered, refuses it if its devices have not `needed` bytes each."""
+    try:
+        devices = jax.local_devices(backend=platform)
+    except RuntimeError:
+        return  # The program is for another machine.
     if platform == "cpu":
         # A machine's CPU devices all draw on its one memory.
-        needed *= min(sharing * groups, len(devices))
+        needed *= min(num_devices, len(devices))
         available, holder = host_memory(), "this machine"
     else:
         available = (devices[0].memory_stats() or {}).get("bytes_limit", math.inf)
         holder = f"each {devices[0].device_kind}"
     if needed > available and not _is_ahead_of_time():
         raise MemoryError(
-            f"This simulation needs about {needed / 2**30:.1f} GiB, for {copies.forward} copies of "
-            f"its states, but {holder} has {available / 2**30:.1f} GiB. Use fewer wires, run the "
-            "batch in pieces with jax.lax.map, keep to complex64, or split the state over more "
-            "devices with mesh=."
+            f"This simulation needs about {needed / 2**30:.1f} GiB, for {copies} copies of its "
+            f"states, but {holder} has {available / 2**30:.1f} GiB. {advice}"
         )
-    return [state]
 
 
 def _is_ahead_of_time() -> bool:

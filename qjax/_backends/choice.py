@@ -1,25 +1,34 @@
 """Choosing a back end for a job, and running the job on it."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 
 from qjax._arrays.planes import as_dtype
 from qjax._arrays.xla import HIGHEST
+from qjax._backends.density.backend import DensityBackend
 from qjax._backends.direct import DirectBackend
 from qjax._backends.fused.backend import FusedBackend
 from qjax._backends.general.backend import run_general, takes_call
 from qjax._backends.protocol import Backend, Job
 from qjax._backends.sharded import ShardedBackend
 from qjax._caching import bounded_jit
-from qjax._circuit.circuit import Circuit
+from qjax._circuit.circuit import Circuit, first_channel
+from qjax._circuit.mixed import DensityMatrix
 from qjax._program.program import pack_circuit
 from qjax._readout.final_state import Readout
 
 # The first that suits a job takes it. The last suits every job.
-BACKENDS: tuple[Backend, ...] = (ShardedBackend(), DirectBackend(), FusedBackend())
+BACKENDS: tuple[Backend, ...] = (
+    DensityBackend(),
+    ShardedBackend(),
+    DirectBackend(),
+    FusedBackend(),
+)
 
 
 def choose_backend(job: Job) -> Backend:
@@ -45,7 +54,7 @@ def simulate_compiled(
         as_dtype(array, job.dtype if operand.is_complex else job.real_dtype)
         for array, operand in zip(operands, job.program.operands)
     ]
-    initial = None if initial is None else as_dtype(initial, job.dtype)
+    initial = jax.tree.map(lambda array: as_dtype(array, job.dtype), initial)
     return backend.run(job, operands, initial, numbers)
 
 
@@ -58,11 +67,18 @@ class Simulation(NamedTuple):
     precision: Any = HIGHEST
     mesh: Any = None
 
+    @property
+    def is_mixed(self) -> bool:
+        has_channel = first_channel(self.circuit.gates) is not None
+        return has_channel or isinstance(self.initial, DensityMatrix)
+
     def job(
         self, readout: Readout, measured: Mapping[int, str] | None = None
     ) -> tuple[Job, list[Any]]:
         """The job and its operands. `readout` may look only at the wires and bases `measured`."""
         program, operands = pack_circuit(self.circuit, self.initial is None, measured)
+        if isinstance(self.initial, DensityMatrix):
+            program = dataclasses.replace(program, from_mixed=True)
         return Job(program, readout, self.dtype, self.precision, self.mesh), operands
 
     def run(

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from qjax._autodiff.rule import Context
+from qjax._circuit.mixed import batch_shape
 from qjax._circuit.wires import Wires
 from qjax._program.lowering import lower
 from qjax._program.operations import all_ops
@@ -54,7 +55,10 @@ class PlanStep(NamedTuple):
     tabled: bool = False  # whether it is a row of a table, and not compiled by itself
     times: int = 1
     body: tuple["PlanStep", ...] = ()
-    method: str = ""  # of a multiplexer or circulant: "Pallas", "XLA", "XLA FFT" or "XLA dense"
+    # Of a multiplexer or circulant: "Pallas", "XLA", "XLA FFT" or "XLA dense". Of a step that runs
+    # backward on the observable: "Heisenberg".
+    method: str = ""
+    channels: int = 0  # counted as `gates` are
 
 
 class Description(NamedTuple):
@@ -91,8 +95,8 @@ class Backend(Protocol):
         ...
 
 
-def over_states(function: Callable[..., Array], states: Array, *others: Array) -> Array:
+def over_states(function: Callable[..., Array], states: Any, *others: Array) -> Array:
     """`function` of each state of a batch, and of its entry in any `others`."""
-    for _ in states.shape[:-1]:
+    for _ in batch_shape(states):
         function = jax.vmap(function)
     return function(states, *others)

@@ -64,6 +64,13 @@ class DensityMatrix:
         return f"DensityMatrix(shape {np.shape(self.matrix)})"
 
 
+def batch_shape(state: Any) -> tuple[int, ...]:
+    """The leading axes of state vectors or of a `DensityMatrix`. None is one state."""
+    if isinstance(state, DensityMatrix):
+        return np.shape(state.matrix)[:-2]
+    return () if state is None else np.shape(state)[:-1]
+
+
 @overload
 def add_noise(gates: Circuit, rule: NoiseRule) -> Circuit: ...
 @overload

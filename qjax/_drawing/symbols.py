@@ -7,8 +7,9 @@ import jax
 import numpy as np
 
 from qjax._circuit.actions import Action, ArrayKind, Rotation, is_array
-from qjax._circuit.gate import GATE_TABLE, Gate
+from qjax._circuit.gate import Gate
 from qjax._circuit.nodes import Stacked
+from qjax._circuit.noise import Noise
 from qjax._circuit.values import is_traced
 
 CONTROLS = {"1": "●", "0": "○"}
@@ -57,7 +58,7 @@ def _symbol(gate: Gate, index: int, values: list[Any]) -> Symbol:
     elif num_controls > 0:
         name = name.removeprefix("C")
     suffix = ""
-    if values and all(isinstance(action, Rotation) for action in actions):
+    if values and all(map(_takes_scalars, actions)):
         angles = (_angle(value, shape, index) for value, shape in zip(values, form.shapes))
         suffix = f"({', '.join(angles)})"
 
@@ -74,7 +75,7 @@ def _with_dagger(name: str, gate: Gate) -> str:
 def _targets(name: str, gate: Gate, wires: tuple[int, ...], suffix: str) -> dict[int, str]:
     if name == "SWAP":
         return dict.fromkeys(wires, SWAPPED)
-    if gate.form.type is GATE_TABLE["PauliRot"]:
+    if gate.name in ("PauliRot", "PauliError"):
         names = [f"{name}:{letter}" for letter in gate.form.option]
     else:
         names = _numbered(name, wires)
@@ -91,7 +92,13 @@ def _numbered(name: str, wires: tuple[int, ...]) -> list[str]:
     return [f"{name}[{position}]" for position in range(len(wires))]
 
 
-def _num_controls(action: Action) -> int:
+def _takes_scalars(action: Action | Noise) -> bool:
+    return isinstance(action, Rotation) or (isinstance(action, Noise) and not action.item)
+
+
+def _num_controls(action: Action | Noise) -> int:
+    if isinstance(action, Noise):
+        return 0
     if isinstance(action, Rotation):
         return min(len(word) - len(word.lstrip("1")) for _, word in action.terms)
     return len(action.controls)

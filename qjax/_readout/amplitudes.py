@@ -48,3 +48,10 @@ class Marginals(Readout):
 
     def is_split(self, split: Split) -> bool:
         return self.wires[: split.wires] == tuple(range(split.wires))
+
+
+@dataclass(frozen=True)
+class ReducedDensity(Readout):
+    """Reads out the density matrix of `wires`. It is for mixed programs, which have no amplitudes."""
+
+    wires: Wires

@@ -20,8 +20,10 @@ from qjax._autodiff.sweep_call import replaced
 from qjax._backends.choice import Simulation, simulate
 from qjax._backends.protocol import Job
 from qjax._caching import bounded_jit
+from qjax._circuit.mixed import DensityMatrix
 from qjax._circuit.values import check_key
 from qjax._circuit.wires import Wires, as_count
+from qjax._readout.amplitudes import ReducedDensity
 from qjax._readout.final_state import FinalState, Readout
 from qjax._readout.observables import (
     Observables,
@@ -48,7 +50,7 @@ def estimate(key: Any, shots: Any, simulation: Simulation, observable: Observabl
     sums, numbers = pack_observables(observables)
     measurement = Measurement(sums, tuple(sorted(bases)), as_count(shots, "shots", minimum=1))
     circuit, angle_rules = separate_angles(simulation.circuit)
-    readout = _MeasuredFirst(measurement.wires)
+    readout = (ReducedDensity if simulation.is_mixed else _MeasuredFirst)(measurement.wires)
     job, operands = simulation._replace(circuit=circuit).job(readout, bases)
     rule_of = dict(zip(map(id, jax.tree.leaves(circuit)), angle_rules))
     rules: list[ShiftRule | None] = [rule_of.get(id(array), "a matrix") for array in operands]
@@ -78,8 +80,10 @@ class _Estimator:
         if self.derivatives:
             return _shift_derivatives(self, derivative_key, arrays)
         operands, initial, numbers = self.structure.unflatten(arrays)
-        state = simulate(self.job, operands, initial, ())
-        return self.measurement(value_key, _sampled_p.bind(state), numbers)
+        state = _sampled_p.bind(simulate(self.job, operands, initial, ()))
+        if self.job.program.is_mixed:
+            state = DensityMatrix.tree_unflatten(None, [state])
+        return self.measurement(value_key, state, numbers)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from qjax._backends.protocol import over_states
 from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit, Gates
 from qjax._circuit.gates import RX, RY, Operator
+from qjax._circuit.mixed import DensityMatrix, batch_shape
 from qjax._circuit.wires import Wires
 from qjax._circuit.words import Word, word_masks
 from qjax._readout.amplitudes import Marginals
@@ -24,6 +25,19 @@ from qjax._shots.bits import draw_bits
 _CODES = {"X": 1, "Y": 2, "Z": 4}
 # So many outcomes are turned into eigenvalues at once, which bounds the temporary arrays.
 _BATCH_OF_OUTCOMES = 1 << 22
+
+
+State = Array | DensityMatrix
+
+
+def _dtype(state: State) -> np.dtype:
+    return (state.matrix if isinstance(state, DensityMatrix) else state).dtype
+
+
+def _squared_norm(state: State) -> Array:
+    if isinstance(state, DensityMatrix):
+        return state.matrix.trace().real
+    return jnp.square(jnp.abs(state)).sum()
 
 
 class _Owned(NamedTuple):
@@ -40,11 +54,11 @@ class Measurement:
     shots: int
 
     @bounded_jit(0, size=lambda self: count_words(self.observables))
-    def __call__(self, key: Array, state: Array, numbers: Numbers) -> Array:
+    def __call__(self, key: Array, state: State, numbers: Numbers) -> Array:
         """The estimates, on a last axis. Only coefficients and diagonals may be differentiated."""
-        rounds, weights = self._rounds(numbers), numbers.weights(state.real.dtype)
+        rounds, weights = self._rounds(numbers), numbers.weights(np.finfo(_dtype(state)).dtype)
 
-        def one_state(state: Array, key: Array) -> Array:
+        def one_state(state: State, key: Array) -> Array:
             totals = jnp.zeros(len(self.observables), weights.dtype)
             for own_key, members in zip(jax.random.split(key, len(rounds)), rounds):
                 all_means = self._round(own_key, state, members, numbers.arrays)
@@ -52,10 +66,10 @@ class Measurement:
                     terms = weights[np.array(product.rows)] * means.astype(weights.dtype)
                     totals = totals.at[np.array(owners)].add(terms)
             # Shots see the normalised state. Rounding alone should not disturb exact frequencies.
-            norm = jnp.square(jnp.abs(state)).sum()
+            norm = _squared_norm(state)
             return totals * jnp.where(jnp.isclose(norm, 1), 1, norm)
 
-        return over_states(one_state, state, jax.random.split(key, state.shape[:-1]))
+        return over_states(one_state, state, jax.random.split(key, batch_shape(state)))
 
     def _rounds(self, numbers: Numbers) -> list[list[_Owned]]:
         """The products that share their settings. All plain words count as one product.
@@ -80,7 +94,7 @@ class Measurement:
         return [shared, *alone] if shared else alone
 
     def _round(
-        self, key: Array, state: Array, members: list[_Owned], arrays: list[Array]
+        self, key: Array, state: State, members: list[_Owned], arrays: list[Array]
     ) -> list[Array]:
         """For each product, each word's mean."""
         products = [member.product for member in members]
@@ -89,7 +103,7 @@ class Measurement:
         def eigenvalues(index: int, wires: Wires) -> Array:
             if arrays[index].ndim == 1:
                 return arrays[index]
-            values, vectors = jnp.linalg.eigh(arrays[index].astype(state.dtype))
+            values, vectors = jnp.linalg.eigh(arrays[index].astype(_dtype(state)))
             places = [self.wires.index(wire) for wire in wires]
             changes.append(Operator(vectors.conj().T, places, unitary=True))
             return values
@@ -104,9 +118,10 @@ class Measurement:
             for product, own_spectra, rows in zip(products, spectra, by_product)
         ]
 
-    def _outcomes(self, key: Array, state: Array, changes: Gates, settings: np.ndarray) -> Array:
+    def _outcomes(self, key: Array, state: State, changes: Gates, settings: np.ndarray) -> Array:
         """The basis index of each shot of each setting. Settings are data, so compile once."""
-        n, width = len(state).bit_length() - 1, len(self.wires)
+        width = len(self.wires)
+        n = width if isinstance(state, DensityMatrix) else len(state).bit_length() - 1
         needs = {basis: settings == _CODES[basis] for basis in "XY"}
         on_x = np.flatnonzero(needs["X"].any(axis=0))
         on_y = np.flatnonzero(needs["Y"].any(axis=0))
@@ -115,7 +130,7 @@ class Measurement:
             key, is_x, is_y = row
             # The setting is traced, so a wire that it reads in Z is rotated by an angle of zero.
             rotations = [changes, RY(-np.pi / 2 * is_x, on_x), RX(np.pi / 2 * is_y, on_y)]
-            simulation = Simulation(Circuit(n, rotations), state, state.dtype)
+            simulation = Simulation(Circuit(n, rotations), state, _dtype(state))
             weights = simulation.run(Marginals(tuple(range(width))))
             bits, _ = draw_bits(key, weights, self.shots)
             shifts = np.arange(width, dtype=np.int32)[None, ::-1]

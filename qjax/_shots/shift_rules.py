@@ -80,6 +80,8 @@ def _spectrum(action: Action) -> Spectrum | None:
 
 
 def _rule(gate: Gate, parameter: int) -> ShiftRule:
+    if gate.is_channel:
+        return f"the rates of {gate.name}"
     factors = gate.form.factors(len(gate.form.layer[0]))
     spectra = [_spectrum(action) for action, taken in factors if taken == parameter]
     if len(spectra) == 1 and spectra[0] is not None:
@@ -121,7 +123,7 @@ def _separate_gate(gate: Gate, passes: dict[int, int]) -> tuple[Gate, list[Shift
     form, rules = gate.form, []
     by_parameter = [_rule(gate, index) for index in range(len(gate.parameters))]
     if any(isinstance(rule, str) for rule in by_parameter):
-        return gate, by_parameter
+        return gate, by_parameter[:1] * len(jax.tree.leaves(gate))
     # The gates of a layer that share one table get a table each.
     copies = (len(gate),) if len(gate) > 1 else ()
     parameters, shapes = [], []

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -22,7 +21,7 @@ from qjax._backends.fused.executable import (
 )
 from qjax._backends.fused.planner.search import plan_segments
 from qjax._backends.fused.planner.segments import Segment, case_of
-from qjax._backends.fused.pools import SHARED_ANGLES, Reads
+from qjax._backends.fused.pools import Reads, pool_starts
 from qjax._backends.fused.steps.gather import GatherStep
 from qjax._backends.fused.steps.grow import GrowStep
 from qjax._backends.fused.steps.step import GroupLoop, PlacedGroup, Step
@@ -50,11 +49,7 @@ class _Assembler:
         self._conditions = conditions
         loops = (item for item in program.items if isinstance(item, OpLoop))
         self._nesting = max((loop.nesting for loop in loops), default=0)
-        sizes, starts = Counter({SHARED_ANGLES: 1}), []
-        for operand, pool in zip(program.operands, conditions.pools):
-            starts.append(sizes[pool])
-            sizes[pool] += operand.num_items
-        self.starts = tuple(starts)
+        self.starts = pool_starts(program.operands, conditions.pools)
 
     def pieces(self, segments: Sequence[Segment]) -> Iterator[Piece]:
         for segment in segments:

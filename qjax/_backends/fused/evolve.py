@@ -13,7 +13,7 @@ from qjax._autodiff.rule import Context
 from qjax._backends.fused.assemble import assemble
 from qjax._backends.fused.conditions import Conditions
 from qjax._backends.fused.executable import Executable
-from qjax._backends.fused.pools import SHARED_ANGLES, Pool, Pools, pools_of
+from qjax._backends.fused.pools import Pool, Pools, join_pools, pools_of
 from qjax._backends.fused.sweep import Carry, Sweep
 from qjax._program.lowering import LoweredProgram
 
@@ -81,11 +81,5 @@ class Evolve:
         conditions = conditions_of(self.program, context, initial.dtype.itemsize)
         executable = assemble(self.program, conditions)
 
-        members = {SHARED_ANGLES: [jnp.ones_like(initial, shape=(1,))]}
-        for array, operand, pool in zip(arrays, self.program.operands, conditions.pools):
-            batch = context.batch if pool.per_sample else ()
-            members.setdefault(pool, []).append(
-                array.reshape(operand.num_items, *pool.item, *batch)
-            )
-        pools = {pool: jnp.concatenate(each) for pool, each in members.items()}
+        pools = join_pools(arrays, self.program.operands, conditions.pools, context.batch, initial)
         return executable, conditions.pools, pools

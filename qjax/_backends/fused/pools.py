@@ -3,8 +3,11 @@
 With its addresses as data, one compiled step can serve many gates.
 """
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 from qjax._arrays.xla import take_rows
@@ -39,6 +42,32 @@ def pools_of(operands: tuple[OperandType, ...], per_sample: tuple[bool, ...]) ->
     """The pool of each operand."""
     pairs = zip(operands, per_sample)
     return tuple(Pool(operand.item, operand.is_complex, flag) for operand, flag in pairs)
+
+
+def pool_starts(operands: tuple[OperandType, ...], pools: tuple[Pool, ...]) -> tuple[int, ...]:
+    """Where each operand starts in its pool."""
+    sizes, starts = Counter({SHARED_ANGLES: 1}), []
+    for operand, pool in zip(operands, pools):
+        starts.append(sizes[pool])
+        sizes[pool] += operand.num_items
+    return tuple(starts)
+
+
+def join_pools(
+    arrays: Sequence[Array],
+    operands: tuple[OperandType, ...],
+    pools: tuple[Pool, ...],
+    batch: tuple[int, ...],
+    state: Array,
+) -> Pools:
+    """The pools of the operands `arrays`, in the precision of `state`."""
+    members = {SHARED_ANGLES: [jnp.ones_like(state, shape=(1,))]}
+    for array, operand, pool in zip(arrays, operands, pools):
+        own_batch = batch if pool.per_sample else ()
+        members.setdefault(pool, []).append(
+            array.reshape(operand.num_items, *pool.item, *own_batch)
+        )
+    return {pool: jnp.concatenate(each) for pool, each in members.items()}
 
 
 def read_pools(pools: Pools, addresses: Pools) -> Pools:

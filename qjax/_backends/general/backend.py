@@ -38,6 +38,8 @@ _NO_STATE = np.ones(1, np.float32)
 
 def takes_call(job: Job, operands: list[Any], initial: Any, numbers: Any) -> bool:
     """Whether to run `job` on these arrays now, and not to compile it."""
+    if job.program.is_mixed:
+        return False
     if job.mesh is not None or LEDGER.is_repaid(hash(job)) or not _is_eager_on_cpu():
         return False
     rows = _count_rows(job)
