@@ -11,6 +11,7 @@ _PER_RADIAN = (2607 / 2**14, 2435 / 2**26, 1 / math.tau - 2607 / 2**14 - 2435 / 
 
 
 @jax.custom_jvp
+@jax.jit
 def to_turns(radians: Array) -> Array:
     """An angle in turns, less its whole turns, so that adding it to others does not blur them."""
 
@@ -31,6 +32,7 @@ def to_turns(radians: Array) -> Array:
 to_turns.defjvp(lambda primals, tangents: (to_turns(*primals), tangents[0] / math.tau))
 
 
+@jax.jit
 def cos_sin(turns: Array) -> tuple[Array, Array]:
     """Of an angle in turns. Exact at each quarter, and vectorised where XLA's own are not."""
     quarters = jnp.rint(4 * turns)

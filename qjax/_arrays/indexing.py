@@ -1,6 +1,7 @@
 """Moving the amplitudes of a state by the bits of their index."""
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,9 +22,14 @@ def shifts(order: Sequence[int]) -> dict[int, int]:
 
 def xor_tables(columns: Sequence[int], constant: int = 0) -> tuple[np.ndarray, ...]:
     """Short tables whose outer XOR, at i, is `constant` XOR the `columns` that i's bits pick."""
+    lows = range(0, max(1, len(columns)), _BITS_A_TABLE)
+    # XLA replaces a table that counts up from 0 by code, which no other gather can then share. So
+    # each table starts from a number of its own, and these cancel out.
+    starts = [1 << (31 - number) for number in range(1, len(lows))]
+    starts.append(functools.reduce(operator.xor, starts, constant))
     parts = []
-    for low in range(0, max(1, len(columns)), _BITS_A_TABLE):
-        part = [constant if low == 0 else 0]
+    for low, start in zip(lows, starts):
+        part = [start]
         for column in columns[low : low + _BITS_A_TABLE]:
             part += [entry ^ column for entry in part]
         parts.append(np.array(part, np.uint32))
@@ -32,9 +38,11 @@ def xor_tables(columns: Sequence[int], constant: int = 0) -> tuple[np.ndarray, .
 
 def outer_xor(parts: Sequence[Any]) -> Array:
     """The full table of the short ones that `xor_tables` makes."""
-    return functools.reduce(
-        lambda high, low: (high[:, None] ^ low[None]).ravel(), map(jnp.asarray, parts)
-    )
+    table, *others = parts
+    for low in others:
+        pairs = lax.bitwise_xor(lax.expand_dims(table, [1]), lax.expand_dims(low, [0]))
+        table = lax.reshape(pairs, [pairs.size])
+    return jnp.asarray(table)
 
 
 def row_length(size: int, batch: int) -> int:

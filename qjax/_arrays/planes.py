@@ -24,10 +24,10 @@ def from_planes(planes: Array) -> Array:
 
 
 def real_matrix(matrix: Any) -> Array:
-    """The real matrix that acts on (real parts, imaginary parts) as `matrix` does."""
+    """The real matrix that acts on (real parts, imaginary parts) as `matrix`, or each one, does."""
     real, imaginary = matrix.real, matrix.imag
-    rows = (jnp.concatenate([real, -imaginary], 1), jnp.concatenate([imaginary, real], 1))
-    return jnp.concatenate(rows)
+    rows = (jnp.concatenate([real, -imaginary], -1), jnp.concatenate([imaginary, real], -1))
+    return jnp.concatenate(rows, -2)
 
 
 def as_dtype(array: Array, dtype: Any) -> Array:

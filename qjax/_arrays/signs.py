@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -73,16 +74,17 @@ def mask_signs(index: Array, masks: Any, weights: Any = 1) -> Array:
     return signed(weights, index, signs, tested, value, jnp)
 
 
+@functools.partial(jax.jit, static_argnames=("size", "low"))
 def sign_tables(terms: SignedTerms, size: int, low: int) -> tuple[Array, Array]:
     """Two tables, `(size // low, terms)` and `(low, terms)`, whose outer product is the terms."""
-    signs, tested, value = (terms.masks[None, :, column] for column in range(3))
+    signs, tested, value = jnp.unstack(lax.expand_dims(terms.masks, [0]), axis=2)
 
     def table(count: int, step: int, weights: Array) -> Array:
-        index = lax.iota(jnp.uint32, count)[:, None] * jnp.uint32(step)
-        own_bits = jnp.uint32((count - 1) * step)
-        return signed(weights, index, signs, tested, value & own_bits, jnp)
+        index = lax.mul(lax.broadcasted_iota(jnp.uint32, (count, 1), 0), np.uint32(step))
+        own_value = lax.bitwise_and(value, np.uint32((count - 1) * step))
+        return signed(weights, index, signs, tested, own_value, jnp)
 
-    weights = jnp.asarray(terms.weights)[None]
+    weights = lax.expand_dims(terms.weights, [0])
     return table(size // low, low, weights), table(low, 1, jnp.ones_like(weights))
 
 

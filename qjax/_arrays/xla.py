@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.experimental.layout import Layout, with_layout_constraint
+from jax.experimental.xla_metadata import set_xla_metadata
 
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 # By default a GPU multiplies float32 with 10 bits, which errs by 1e-3 after 500 gates.
@@ -38,7 +40,24 @@ class Target(NamedTuple):
         Without it XLA fuses one pass into the next pass's gather, which then cannot vectorise,
         and starts later steps' tables early, which holds them all in memory.
         """
-        return _empty_loop(arrays) if self.platform == "cpu" else lax.optimization_barrier(arrays)
+        if self.platform != "cpu":
+            return lax.optimization_barrier(arrays)
+        # XLA's CPU compiler drops its own barriers before it fuses or schedules.
+        lasting_barrier = _empty_call if self._has_free_fences else _empty_loop
+        leaves, structure = jax.tree.flatten(arrays)
+        return structure.unflatten(lasting_barrier(leaves))
+
+    def isolate(self, arrays: Any) -> Any:
+        """A fence whose only use is to make kernels alike, so that they compile once."""
+        return self.fence(arrays) if self._has_free_fences else arrays
+
+    @property
+    def _has_free_fences(self) -> bool:
+        """An empty loop is a kernel to compile and to start, and an empty call is not.
+
+        But a call needs its layouts fixed, which can be neither exported nor split over devices.
+        """
+        return self.has_cheap_loops and self.one_device and not self.is_portable
 
     def before_step(self, step: Any, numbers: Any, states: list[Array], is_matmul: bool) -> Any:
         """Holds a step back until the one before it is done, where that is worth a fence."""
@@ -66,12 +85,28 @@ class Target(NamedTuple):
 
 
 @jax.custom_jvp
+def _empty_call(arrays: list[Array]) -> list[Array]:
+    with set_xla_metadata(inlineable="false"):
+        return _in_row_major(arrays)
+
+
+@jax.jit
+def _in_row_major(arrays: list[Array]) -> list[Array]:
+    """Left free to choose a layout, XLA would put off a transpose until after the fence."""
+    return [
+        with_layout_constraint(array, Layout(tuple(range(array.ndim)))) if array.ndim > 1 else array
+        for array in lax.optimization_barrier(arrays)
+    ]
+
+
+@jax.custom_jvp
+@jax.jit
 def _empty_loop(arrays: Any) -> Any:
-    """A barrier that lasts: XLA's CPU compiler drops its own before it fuses or schedules."""
     body = functools.partial(jax.tree.map, lax.optimization_barrier)
     return lax.while_loop(lambda _: lax.optimization_barrier(False), body, arrays)
 
 
+_empty_call.defjvp(lambda primals, tangents: (_empty_call(*primals), *tangents))
 _empty_loop.defjvp(lambda primals, tangents: (_empty_loop(*primals), *tangents))
 
 
@@ -114,17 +149,44 @@ def in_place(update: Callable[[Any], Any], carry: Any, condition: Any = None) ->
 _IN_BOUNDS = lax.GatherScatterMode.PROMISE_IN_BOUNDS
 
 
+def as_indices(rows: Any) -> Any:
+    """`rows[..., None]`, the form that a gather takes. Indexing is ten times slower to trace."""
+    return lax.expand_dims(rows, [-1]) if isinstance(rows, Array) else rows[..., None]
+
+
 def take_rows(array: Array, rows: Any, unique: bool = True) -> Array:
     """`array[rows]`."""
     within = tuple(range(rows.ndim, rows.ndim + array.ndim - 1))
     axes, sizes = lax.GatherDimensionNumbers(within, (0,), (0,)), (1, *array.shape[1:])
-    return lax.gather(array, rows[..., None], axes, sizes, unique_indices=unique, mode=_IN_BOUNDS)
+    return lax.gather(array, as_indices(rows), axes, sizes, unique_indices=unique, mode=_IN_BOUNDS)
 
 
 def put_rows(array: Array, rows: Array, values: Array) -> Array:
     """`array.at[rows].set(values)`, for distinct rows."""
     axes = lax.ScatterDimensionNumbers(tuple(range(rows.ndim, values.ndim)), (0,), (0,))
-    return lax.scatter(array, rows[..., None], values, axes, unique_indices=True, mode=_IN_BOUNDS)
+    return lax.scatter(array, as_indices(rows), values, axes, unique_indices=True, mode=_IN_BOUNDS)
+
+
+def scatter_rows(zeros: Array, indices: Array, values: Array) -> Array:
+    """Row i of the matrix `values`, moved to `indices[i, 0]`.
+
+    XLA scatters slowly. But a tangent that is written so has a gather for its gradient.
+    """
+    axes = lax.ScatterDimensionNumbers((1,), (0,), (0,))
+    return lax.scatter_add(zeros, indices, values, axes, unique_indices=True, mode=_IN_BOUNDS)
+
+
+@jax.custom_jvp
+def permute_rows(matrix: Array, order: Any, inverse: Any) -> Array:
+    """`matrix[order]`, whose gradient is a gather too: by the `inverse` of that order."""
+    return take_rows(matrix, order)
+
+
+@permute_rows.defjvp
+def _permute_rows_jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Array, Array]:
+    matrix, _, inverse = primals
+    moved = scatter_rows(lax.full_like(matrix, 0), as_indices(inverse), tangents[0])
+    return permute_rows(*primals), moved
 
 
 @jax.custom_jvp
@@ -132,9 +194,10 @@ def unstack_by_gathers(matrices: Array) -> list[Array]:
     """`list(matrices)`. The gathers share one kernel, where each slice would compile its own."""
     count, size, _ = matrices.shape
     if count == 1:
-        return [matrices[0]]
+        return [lax.squeeze(matrices, [0])]
+    all_rows = matrices.reshape(-1, size)
     rows = np.arange(count * size, dtype=np.uint32).reshape(count, size)
-    return [take_rows(matrices.reshape(-1, size), each) for each in rows]
+    return [take_rows(all_rows, each) for each in rows]
 
 
 unstack_by_gathers.defjvp(
@@ -142,26 +205,49 @@ unstack_by_gathers.defjvp(
 )
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def split_by_gathers(array: Array, starts: tuple[int, ...], target: Target) -> list[Array]:
+    """`jnp.split(array, starts)`. Parts of one length share their kernels, as slices do not."""
+    if len(starts) < 2:
+        return jnp.split(array, starts)
+    # XLA would turn a gather of one row, at an index that it can see, back into a slice.
+    all_indices = target.isolate(np.split(np.arange(len(array), dtype=np.uint32), starts))
+    return [take_rows(array, indices) for indices in all_indices]
+
+
+@split_by_gathers.defjvp
+def _split_by_gathers_jvp(starts: Any, target: Target, primals: Any, tangents: Any) -> Any:
+    return split_by_gathers(*primals, starts, target), jnp.split(*tangents, starts)
+
+
 def stored_transpose(matrix: Array, target: Target) -> Array:
     """`matrix.T`. Folded into a matmul as its left operand, it would leave XLA's fast path."""
     return target.fence(matrix.T)
 
 
+def stacked_dot(left: Array, right: Array, is_transposed: bool = False) -> Array:
+    """`left @ right`, or `left.mT @ right`, for stacks of one shape."""
+    rows, stack = left.ndim - 2, tuple(range(left.ndim - 2))
+    summed = rows if is_transposed else rows + 1
+    return lax.dot_general(left, right, (((summed,), (rows,)), (stack, stack)), precision=HIGHEST)
+
+
 @jax.custom_jvp
 def small_matmul(left: Array, right: Array) -> Array:
-    """`left @ right`, whose gradient too has no transposed left operand."""
-    return jnp.matmul(left, right, precision=HIGHEST)
+    """`left @ right` for stacks of one shape, whose gradient too has no transposed left operand."""
+    return stacked_dot(left, right)
 
 
 @small_matmul.defjvp
 def _small_matmul_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
     (left, right), (d_left, d_right) = primals, tangents
     # The two flips cancel, but they keep XLA from folding the transpose into the matmul.
-    left_t = jnp.flip(jnp.flip(left, 0).T, 1)
-    by_right = lax.dot_general(left_t, d_right, (((0,), (0,)), ((), ())), precision=HIGHEST)
-    return small_matmul(left, right), jnp.matmul(d_left, right, precision=HIGHEST) + by_right
+    left_t = lax.rev(lax.rev(left, [left.ndim - 2]).mT, [left.ndim - 1])
+    by_right = stacked_dot(left_t, d_right, is_transposed=True)
+    return small_matmul(left, right), lax.add(stacked_dot(d_left, right), by_right)
 
 
 def tiny_matmuls(left: Array, right: Array) -> Array:
     """`left @ right` for stacks of 2×2 matrices, which run faster elementwise."""
-    return (left[..., :, :, None] * right[..., None, :, :]).sum(axis=-2)
+    products = lax.mul(lax.expand_dims(left, [-1]), lax.expand_dims(right, [-3]))
+    return lax.reduce_sum(products, [left.ndim - 1])

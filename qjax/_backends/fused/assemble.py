@@ -27,6 +27,7 @@ from qjax._backends.fused.steps.gather import GatherStep
 from qjax._backends.fused.steps.grow import GrowStep
 from qjax._backends.fused.steps.step import GroupLoop, PlacedGroup, Step
 from qjax._backends.fused.steps.window import WindowStep
+from qjax._backends.fused.window_matrix import WindowStack
 from qjax._backends.fused.window_recipes import window_recipes
 from qjax._caching import kept_with_first_argument
 from qjax._program.lowering import LoweredProgram
@@ -77,9 +78,10 @@ class _Assembler:
 
     def _unrolled(self, segment: Segment) -> Unrolled:
         reads: Reads = {}
-        recipes = None
+        stack = None
         if segment.windows:
             recipes, window_reads = window_recipes(segment.windows, self._conditions.real_dtype)
+            stack = WindowStack.of(recipes)
             for each in window_reads:
                 for pool, refs in each.items():
                     reads.setdefault(pool, []).extend(refs)
@@ -96,7 +98,7 @@ class _Assembler:
             stages.append(stage)
             shares.append(Share(window, tuple(spans)))
         addresses = {pool: self._addresses(refs, len(refs)) for pool, refs in reads.items()}
-        return Unrolled(SegmentInputs(addresses, recipes, tuple(shares)), tuple(stages))
+        return Unrolled(SegmentInputs(addresses, stack, tuple(shares)), tuple(stages))
 
     def _table(self, segment: Segment) -> StepTable:
         count = len(segment.steps)
@@ -139,10 +141,11 @@ class _Assembler:
     ) -> SegmentInputs:
         """The inputs of each pass, padded to one shape and stacked. None is an idle pass."""
         windows = [step if step and step.group.kind is WindowStep else None for step in steps]
-        recipes, window_reads = None, [{}] * len(steps)
+        stacks, window_reads = None, [{}] * len(steps)
         if any(windows):
             recipes, window_reads = window_recipes(windows, self._conditions.real_dtype)
-            recipes = jax.tree.map(lambda array: array[:, None], recipes)  # one window a pass
+            # Each pass has a stack of one window.
+            stacks = WindowStack.of(jax.tree.map(lambda array: array[:, None], recipes))
 
         addresses, spans = {}, []
         for pool in sorted({pool for each in (*window_reads, *own_reads) for pool in each}):
@@ -152,7 +155,7 @@ class _Assembler:
             addresses[pool] = np.stack([self._addresses(refs, stop) for refs in joined])
             if stop > start:
                 spans.append((pool, start, stop))
-        return SegmentInputs(addresses, recipes, (Share(0 if recipes else None, tuple(spans)),))
+        return SegmentInputs(addresses, stacks, (Share(0 if stacks else None, tuple(spans)),))
 
     def _loops(self, loop: GroupLoop, segments: Sequence[Segment]) -> Iterator[Loop]:
         body = tuple(self.pieces(segments))

@@ -1,18 +1,15 @@
 """A plan as it is run: built steps and small NumPy arrays, in unrolled pieces, tables and loops."""
 
-import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
-from qjax._arrays.xla import Target, unstack_by_gathers
-from qjax._backends.fused.pools import SHARED_ANGLES, HostArray, Pool, Pools, StepInputs
+from qjax._arrays.xla import Target, split_by_gathers, unstack_by_gathers
+from qjax._backends.fused.pools import HostArray, Pool, Pools, StepInputs
 from qjax._backends.fused.steps.step import Step, static
-from qjax._backends.fused.window_matrix import window_matrix
-from qjax._backends.fused.window_recipes import WindowRecipe
+from qjax._backends.fused.window_matrix import WindowStack, window_matrices
 
 Passes = dict[int, Array]  # the pass that each enclosing loop is on, by its nesting
 
@@ -38,7 +35,7 @@ class SegmentInputs:
 
     # (reads, 1 + nesting): an offset, then a stride for the enclosing loop of each nesting.
     reads: dict[Pool, HostArray]
-    windows: WindowRecipe | None
+    windows: WindowStack | None
     shares: tuple[Share, ...] = static()
 
     def addresses(self, passes: Passes) -> Pools:
@@ -52,17 +49,12 @@ class SegmentInputs:
         for_windows, for_stages = {}, {}
         for pool, array in values.items():
             starts = [start for share in self.shares for p, start, _ in share.spans if p == pool]
-            for_windows[pool], *rest = jnp.split(array, starts)
+            for_windows[pool], *rest = split_by_gathers(array, tuple(starts), target)
             for_stages[pool] = iter(rest)
 
         matrices = []
-        if (recipes := self.windows) is not None:
-            by_window = {
-                pool: for_windows[pool].reshape(len(recipes.runs), -1, *pool.item)
-                for pool in (SHARED_ANGLES, *recipes.operators)
-            }
-            build = jax.vmap(functools.partial(window_matrix, target=target))
-            matrices = unstack_by_gathers(build(recipes, by_window))
+        if self.windows is not None:
+            matrices = unstack_by_gathers(window_matrices(self.windows, for_windows, target))
         return [
             StepInputs(
                 None if share.window is None else matrices[share.window],

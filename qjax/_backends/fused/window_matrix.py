@@ -1,7 +1,12 @@
-"""Building a window's matrix from its angles, in code whose size does not depend on its gates."""
+"""Building windows' matrices from their angles, in code whose size does not depend on their gates.
+
+`window_recipes` describes the factors. Whatever holds no angle is arranged beforehand, in NumPy,
+since XLA would compile a kernel for each such operation and run it on every call.
+"""
 
 import functools
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,68 +14,177 @@ import numpy as np
 from jax import Array, lax
 
 from qjax._arrays.planes import real_matrix
-from qjax._arrays.xla import Target, small_matmul, take_rows, tiny_matmuls
-from qjax._backends.fused.pools import SHARED_ANGLES, Pools
+from qjax._arrays.xla import (
+    Target,
+    permute_rows,
+    scatter_rows,
+    small_matmul,
+    stacked_dot,
+    take_rows,
+    tiny_matmuls,
+)
+from qjax._backends.fused.pools import SHARED_ANGLES, HostArray, Pool, Pools
 from qjax._backends.fused.window_recipes import WindowRecipe
 
 
-def window_matrix(recipe: WindowRecipe, values: Pools, target: Target) -> Array:
-    """The real matrix of one window. `window_recipes` describes its factors."""
-    angles = values[SHARED_ANGLES].reshape(recipe.frequencies.shape) * recipe.frequencies
-    operators = {pool: values[pool] for pool in recipe.operators}
-    block_matrix = functools.partial(_block_matrix, target=target)
-    blocks = jax.vmap(block_matrix)(recipe._replace(orders=None), angles, operators)
-    final_order = recipe.orders[-1]
-    is_one_kronecker_product = blocks.shape[:2] == (1, len(final_order)) and not recipe.gates.size
-    if is_one_kronecker_product:
-        return take_rows(target.fence(blocks[0]), final_order)
+class _Orders(NamedTuple):
+    """Permutations of the rows of all the windows, laid end to end."""
 
-    # Only the images of the real basis vectors are multiplied out.
-    size = len(final_order) // 2
-    basis = np.eye(2 * size, size, dtype=angles.dtype)
-    start = jnp.zeros_like(blocks, shape=basis.shape) + basis
-    images, _ = lax.scan(_apply_block, start, (blocks, recipe.orders[:-1]))
-
-    # Those of the imaginary ones are i times these, and i takes (re, im) to (-im, re).
-    rows, is_imaginary = final_order[:, None], np.array([[False, True]])
-    signs = jnp.where(is_imaginary & (rows < size), -1, 1).astype(images.dtype)
-    picked = take_rows(images, jnp.where(is_imaginary, rows ^ size, rows), unique=False)
-    return (picked * signs[..., None]).reshape(2 * size, 2 * size)
+    there: HostArray
+    back: HostArray
 
 
-def _block_matrix(recipe: WindowRecipe, angles: Array, operators: Pools, target: Target) -> Array:
-    """The Kronecker product of a block's runs, times its gate."""
-    reach, length = recipe.runs.shape[:2]
-    cos, sin = jnp.cos(angles), jnp.sin(angles)
-    shape = (reach, length, 1, 1)
-    fixed, with_cos, with_sin = jnp.unstack(recipe.runs, axis=2)
-    rotations = fixed + with_cos * cos[:-1].reshape(shape) + with_sin * sin[:-1].reshape(shape)
-    runs, *later = jnp.unstack(rotations, axis=1)
-    for rotation in later:
-        runs = tiny_matmuls(rotation, runs)
-    matrix = real_matrix(target.fence(_kron_all(jnp.unstack(target.fence(runs)))))
-    if not len(recipe.gates):
-        return matrix
+class WindowStack(NamedTuple):
+    """Recipes as they are run. Their factors have the axes `(blocks, windows)` in front."""
 
-    gate, *turning = jnp.unstack(recipe.gates)
-    if turning:
-        gate += turning[0] * cos[-1] + turning[1] * sin[-1]
-    for pool, use in recipe.operators.items():
-        operator = jnp.where(use < 0, operators[pool].conj().T, operators[pool])
-        idle = jnp.eye(len(matrix) // (2 * len(operator)), dtype=operator.dtype)
-        gate = jnp.where(use == 0, gate, real_matrix(jnp.kron(operator, idle)))
-    return small_matmul(matrix, gate)
+    runs: tuple[tuple[HostArray, ...], ...]  # for each place in a run, A, B and C: (wires, 2, 2)
+    gates: tuple[HostArray, ...]  # none, or A, or A, B and C
+    frequencies: HostArray
+    operators: dict[Pool, HostArray]
+    orders: _Orders  # (blocks, windows * rows)
+    # Of a product of blocks, (windows, rows, 2): the image that is each half of each row of a matrix,
+    # and its sign. If a window is one Kronecker product, `orders` ends it and these are None.
+    halves: HostArray | None
+    signs: HostArray | None
+
+    @classmethod
+    def of(cls, recipes: WindowRecipe) -> "WindowStack":
+        """For a stack of recipes. Any axis before that of the windows stays in front."""
+        *passes, count, depth, reach = recipes.runs.shape[:-4]
+
+        def by_block(array: np.ndarray) -> np.ndarray:
+            return np.ascontiguousarray(array.swapaxes(len(passes), len(passes) + 1))
+
+        rows = recipes.orders.shape[-1]
+        first_rows = rows * np.arange(count, dtype=np.uint32)[:, None, None]
+        orders = by_block(recipes.orders + first_rows).reshape(*passes, depth + 1, -1)
+        if depth == 1 and 2 << reach == rows and not recipes.gates.size:
+            orders, halves, signs = orders[..., 1:, :], None, None
+        else:
+            # Only the images of the real basis vectors are multiplied out. Those of the imaginary
+            # ones are i times these, and i takes (re, im) to (-im, re).
+            last, plane = recipes.orders[..., -1, :], np.uint32(rows // 2)
+            orders = orders[..., :-1, :]
+            halves = np.stack([last, last ^ plane], axis=-1) + first_rows
+            signs = np.ones(halves.shape, recipes.frequencies.dtype)
+            signs[last < plane, 1] = -1
+
+        places = np.moveaxis(recipes.runs, (-4, -3), (0, 1))
+        return cls(
+            tuple(tuple(map(by_block, parts)) for parts in places),
+            tuple(map(by_block, np.moveaxis(recipes.gates, -3, 0))),
+            by_block(recipes.frequencies),
+            {pool: by_block(uses) for pool, uses in recipes.operators.items()},
+            _Orders(orders, np.argsort(orders).astype(np.uint32)),
+            halves,
+            signs,
+        )
 
 
-def _kron_all(factors: Sequence[Array]) -> Array:
-    """As a tree, so that only the last product is large."""
+def window_matrices(stack: WindowStack, values: Pools, target: Target) -> Array:
+    """The real matrix of each window. `values` has what they read, window after window."""
+    depth, count = stack.frequencies.shape[:2]
+
+    def by_block(pool: Pool, shape: tuple[int, ...]) -> Array:
+        return values[pool].reshape(count, depth, *shape).swapaxes(0, 1)
+
+    angles = lax.mul(by_block(SHARED_ANGLES, stack.frequencies.shape[2:]), stack.frequencies)
+    operators = {pool: by_block(pool, pool.item) for pool in stack.operators}
+    blocks = _block_matrices(stack, angles, operators, target)
+    rows = stack.orders.there.shape[1] // count
+    if stack.halves is None:
+        (order,), (inverse,) = stack.orders
+        matrices = permute_rows(target.fence(blocks).reshape(-1, rows), order, inverse)
+    else:
+        images = _images(target, blocks, stack.orders)
+        halves = take_rows(images, stack.halves.reshape(-1), unique=False)
+        matrices = lax.mul(halves, stack.signs.reshape(-1, 1))
+    return target.fence(matrices).reshape(count, rows, rows)
+
+
+def _block_matrices(stack: WindowStack, angles: Array, operators: Pools, target: Target) -> Array:
+    """For each block, the Kronecker product of its runs, times its gate."""
+    # Without the fence, each entry of each matrix would compute its own cosine.
+    cos, sin = target.fence((lax.cos(angles), lax.sin(angles)))
+
+    def wave(parts: Sequence[HostArray], start: int, stop: int, stride: int) -> Array:
+        """`A + B cos(t) + C sin(t)`, for these angles of each block."""
+        total, *turning = parts
+        for part, factors in zip(turning, (cos, sin)):
+            own = lax.slice_in_dim(factors, start, stop, stride, axis=2)
+            own = lax.reshape(own.astype(part.dtype), (*part.shape[:-2], 1, 1))
+            total = lax.add(total, lax.mul(part, own))
+        return total
+
+    length, last = len(stack.runs), angles.shape[2] - 1
+    runs, *later = (wave(parts, place, last, length) for place, parts in enumerate(stack.runs))
+    for rotations in later:
+        runs = tiny_matmuls(rotations, runs)
+    matrices = real_matrix(target.fence(_kron_all(jnp.unstack(target.fence(runs), axis=2))))
+    if not stack.gates:
+        return matrices
+
+    gates = wave(stack.gates, last, last + 1, 1)
+    for pool, uses in stack.operators.items():
+        use, operator = uses[..., None, None], operators[pool]
+        operator = jnp.where(use < 0, operator.conj().mT, operator)
+        idle = np.eye(matrices.shape[-1] // (2 * pool.item[0]), dtype=operator.dtype)
+        gates = jnp.where(use == 0, gates, real_matrix(_kron_all([operator, idle[None, None]])))
+    return small_matmul(matrices, gates)
+
+
+def _kron_all(factors: Sequence[Any]) -> Array:
+    """For each block and window. It is a tree, so that only the last product is large."""
     if len(factors) == 1:
         return factors[0]
     half = len(factors) // 2
-    return jnp.kron(_kron_all(factors[:half]), _kron_all(factors[half:]))
+    left, right = _kron_all(factors[:half]), _kron_all(factors[half:])
+    product = lax.mul(lax.expand_dims(left, [3, 5]), lax.expand_dims(right, [2, 4]))
+    size = left.shape[-1] * right.shape[-1]
+    return lax.reshape(product, (*product.shape[:2], size, size))
 
 
-def _apply_block(rows: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
-    matrix, order = block
-    leading = take_rows(rows, order).reshape(len(matrix), -1)
-    return small_matmul(matrix, leading).reshape(rows.shape), None
+# The product of a window's blocks
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _images(target: Target, blocks: Array, orders: _Orders) -> Array:
+    """The images of the real basis vectors as columns, with the windows' rows end to end."""
+    return _apply_blocks(target, blocks, orders.there)[0]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _apply_blocks(target: Target, blocks: Array, orders: Array) -> tuple[Array, Array]:
+    """The images, and what each block was applied to."""
+    _, count, size, _ = blocks.shape
+    rows = orders.shape[1] // count
+
+    def apply_block(images: Array, block: tuple[Array, Array]) -> tuple[Array, Array]:
+        matrices, order = block
+        leading = target.fence(take_rows(images, order)).reshape(count, size, -1)
+        return stacked_dot(matrices, leading).reshape(images.shape), leading
+
+    basis = lax.broadcast(np.eye(rows, rows // 2, dtype=blocks.dtype), [count])
+    # Under `shard_map`, the carry must start out varying wherever the blocks do.
+    start = lax.add(lax.full_like(blocks, 0, shape=basis.shape), basis)
+    return lax.scan(apply_block, start.reshape(count * rows, -1), (blocks, orders))
+
+
+@_images.defjvp
+def _images_jvp(target: Target, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The product rule, written so that its transpose is one loop of gathers and plain matmuls.
+
+    That loop would store the result of any operation in it that is not on a tangent.
+    """
+    (blocks, orders), (d_blocks, _) = primals, tangents
+    images, all_leading = _apply_blocks(target, blocks, orders.there)
+    zeros = lax.full_like(images, 0)
+
+    def apply_block(d_images: Array, block: tuple[Array, ...]) -> tuple[Array, None]:
+        transposes, d_matrices, leading, back = block
+        d_leading = scatter_rows(zeros, back, d_images).reshape(leading.shape)
+        by_images = stacked_dot(transposes, d_leading, is_transposed=True)
+        return lax.add(by_images, stacked_dot(d_matrices, leading)).reshape(images.shape), None
+
+    stacked = target.fence(blocks.mT), d_blocks, all_leading, lax.expand_dims(orders.back, [-1])
+    return images, lax.scan(apply_block, zeros, stacked)[0]

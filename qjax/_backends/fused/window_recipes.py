@@ -23,15 +23,13 @@ from qjax._program.program import Ref
 
 
 class WindowRecipe(NamedTuple):
-    """How to build a window's matrix from its angles."""
+    """The factors of a window's matrix. Stacked, each array has an axis of windows in front."""
 
     runs: HostArray  # (blocks, wires, length, 3, 2, 2): A, B and C of each rotation
     gates: HostArray  # (blocks, parts, size, size), as real matrices
     frequencies: HostArray  # (blocks, wires * length + 1): of each rotation, then of the gate
     operators: dict[Pool, HostArray]  # (blocks,): 1 for the matrix read, -1 for its dagger, or 0
-    orders: (
-        HostArray  # (blocks + 1, rows): the order of rows that each block acts in, then the last
-    )
+    orders: HostArray  # (blocks + 1, rows): the order that each block acts in, and then the last
 
 
 class _Wave(NamedTuple):

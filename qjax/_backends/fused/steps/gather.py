@@ -1,5 +1,6 @@
 """Moving amplitudes: any change of the wires' order, together with a run of X-like gates."""
 
+import functools
 import itertools
 import math
 from collections.abc import Hashable, Iterable, Sequence
@@ -167,17 +168,21 @@ class GatherStep(Step):
         return GatherStep(there, IndexMap.of(flips, order, found, in_table), 1 << row_bits)
 
     def forward(self, numbers: None, state: Array, target: Target) -> Array:
-        return self._gather(self.there, state, target)
+        return _gather(self.there, state, self.row, target)
 
     def adjoint(self, numbers: None, state: Array, cotangent: Array, target: Target) -> Undone:
-        before = self._gather(self.back, state, target)
-        return Undone(before, self._gather(self.back, cotangent, target))
+        before = _gather(self.back, state, self.row, target)
+        return Undone(before, _gather(self.back, cotangent, self.row, target))
 
-    def _gather(self, index_map: IndexMap, state: Array, target: Target) -> Array:
-        if self.row == 1:
-            return take_rows(state, index_map.indices())
-        rows = take_rows(in_rows(state, self.row), index_map.indices())
-        return target.fence(rows).reshape(state.shape)  # Fused, the reshape would undo the rows.
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _gather(index_map: IndexMap, state: Array, row: int, target: Target) -> Array:
+    # Kept apart from their neighbours and from each other, gathers of one shape are one kernel.
+    index_map, rows = target.isolate((index_map, in_rows(state, row)))
+    moved = take_rows(rows, index_map.indices())
+    if row == 1:
+        return target.isolate(moved)
+    return target.fence(moved).reshape(state.shape)  # Fused, the reshape would undo the rows.
 
 
 def _own_flips(placed: PlacedGroup) -> list[Flip]:

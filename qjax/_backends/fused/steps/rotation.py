@@ -186,6 +186,7 @@ class RotationStep(Step):
         masks, weights = self.terms[pool]
         return SignedTerms(masks, jnp.ones_like(weights))
 
+    @functools.partial(jax.jit, static_argnames="target")
     def _cos_sin(self, turns: Pools, state: Array, target: Target) -> tuple[Array, Array]:
         """Of φ, to broadcast against the state in rows."""
         if sum(map(len, turns.values())) == 1:
@@ -205,6 +206,7 @@ class RotationStep(Step):
                 cos, sin = target.fence((cos, sin))
         return in_rows(cos, self.row), in_rows(sin, self.row)
 
+    @functools.partial(jax.jit, static_argnames="target")
     def _rotate(self, cos: Array, sin: Array, state: Array, target: Target) -> Array:
         rows = in_rows(state, self.row)
         return target.fence(cos * rows + sin * flipped(rows, self.flip)).reshape(state.shape)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import jax
-import jax.numpy as jnp
 from jax import Array, lax
 
 from qjax._arrays.sums import long_dot
@@ -77,7 +76,10 @@ class WindowStep(Step):
     def numbers(self, inputs: StepInputs) -> Array:
         """The part of the matrix built that has every new or unused wire in |0⟩."""
         assert inputs.matrix is not None
-        return inputs.matrix[: self.rows, :: len(inputs.matrix) // self.columns]
+        size = len(inputs.matrix)
+        if self.columns == size:
+            return inputs.matrix
+        return lax.slice(inputs.matrix, (0, 0), (self.rows, size), (1, size // self.columns))
 
     def forward(self, numbers: Array, state: Array, target: Target) -> Array:
         matrix, (rows, columns) = numbers, numbers.shape
@@ -88,7 +90,7 @@ class WindowStep(Step):
         elif folded.ndim == 2:
             result = dot(folded, matrix, (((1,), (1,)), ((), ())))
         else:
-            stack = jnp.broadcast_to(matrix, (self.before, rows, columns))
+            stack = lax.broadcast(matrix, [self.before])
             result = dot(stack, folded, (((2,), (1,)), ((0,), (0,))))
         return result.reshape(len(state) // columns * rows, *state.shape[1:])
 
@@ -111,7 +113,8 @@ class WindowStep(Step):
 
         def dot(left: Array, right: Array) -> Array:
             axes = ((summed, summed), (stacked, stacked))
-            return lax.dot_general(left, right, axes, precision=target.precision).sum(stacked)
+            products = lax.dot_general(left, right, axes, precision=target.precision)
+            return lax.reduce_sum(products, stacked) if stacked else products
 
         width = min(self.rows, self.columns)
         return long_dot(dot, left, right, (summed[0], summed[0]), width, target.has_cheap_loops)
