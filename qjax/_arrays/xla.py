@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.experimental.layout import Layout, with_layout_constraint
-from jax.experimental.xla_metadata import set_xla_metadata
+
+from qjax._arrays.cpu_fence import cpu_fence
 
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 # By default a GPU multiplies float32 with 10 bits, which errs by 1e-3 after 500 gates.
@@ -40,24 +40,11 @@ class Target(NamedTuple):
         Without it XLA fuses one pass into the next pass's gather, which then cannot vectorise,
         and starts later steps' tables early, which holds them all in memory.
         """
-        if self.platform != "cpu":
-            return lax.optimization_barrier(arrays)
-        # XLA's CPU compiler drops its own barriers before it fuses or schedules.
-        lasting_barrier = _empty_call if self._has_free_fences else _empty_loop
-        leaves, structure = jax.tree.flatten(arrays)
-        return structure.unflatten(lasting_barrier(leaves))
+        return cpu_fence(arrays) if self.platform == "cpu" else lax.optimization_barrier(arrays)
 
     def isolate(self, arrays: Any) -> Any:
-        """A fence whose only use is to make kernels alike, so that they compile once."""
-        return self.fence(arrays) if self._has_free_fences else arrays
-
-    @property
-    def _has_free_fences(self) -> bool:
-        """An empty loop is a kernel to compile and to start, and an empty call is not.
-
-        But a call needs its layouts fixed, which can be neither exported nor split over devices.
-        """
-        return self.has_cheap_loops and self.one_device and not self.is_portable
+        """A fence whose only use is to make kernels alike, so that a CPU compiles them once."""
+        return cpu_fence(arrays, only_if_free=True) if self.platform == "cpu" else arrays
 
     def before_step(self, step: Any, numbers: Any, states: list[Array], is_matmul: bool) -> Any:
         """Holds a step back until the one before it is done, where that is worth a fence."""
@@ -84,35 +71,9 @@ class Target(NamedTuple):
         return self.has_cheap_loops and state.size >= SMALL_STATE
 
 
-@jax.custom_jvp
-def _empty_call(arrays: list[Array]) -> list[Array]:
-    with set_xla_metadata(inlineable="false"):
-        return _in_row_major(arrays)
-
-
-@jax.jit
-def _in_row_major(arrays: list[Array]) -> list[Array]:
-    """Left free to choose a layout, XLA would put off a transpose until after the fence."""
-    return [
-        with_layout_constraint(array, Layout(tuple(range(array.ndim)))) if array.ndim > 1 else array
-        for array in lax.optimization_barrier(arrays)
-    ]
-
-
-@jax.custom_jvp
-@jax.jit
-def _empty_loop(arrays: Any) -> Any:
-    body = functools.partial(jax.tree.map, lax.optimization_barrier)
-    return lax.while_loop(lambda _: lax.optimization_barrier(False), body, arrays)
-
-
-_empty_call.defjvp(lambda primals, tangents: (_empty_call(*primals), *tangents))
-_empty_loop.defjvp(lambda primals, tangents: (_empty_loop(*primals), *tangents))
-
-
 def fence_anywhere(arrays: Any) -> Any:
     """`Target.fence`, for code that is traced before its platform is known."""
-    return lax.platform_dependent(arrays, cpu=_empty_loop, default=lax.optimization_barrier)
+    return lax.platform_dependent(arrays, cpu=cpu_fence, default=lax.optimization_barrier)
 
 
 def kept_apart(array: Array) -> Array:
@@ -218,6 +179,12 @@ def split_by_gathers(array: Array, starts: tuple[int, ...], target: Target) -> l
 @split_by_gathers.defjvp
 def _split_by_gathers_jvp(starts: Any, target: Target, primals: Any, tangents: Any) -> Any:
     return split_by_gathers(*primals, starts, target), jnp.split(*tangents, starts)
+
+
+def repeated(matrix: Array, count: int, target: Target) -> Array:
+    """A stack of copies. LLVM would unroll the rows of a matrix, and take thrice as long."""
+    copies = lax.broadcast(lax.reshape(matrix, [matrix.size]), [count])
+    return lax.reshape(target.isolate(copies), (count, *matrix.shape))
 
 
 def stored_transpose(matrix: Array, target: Target) -> Array:

@@ -77,6 +77,14 @@ def plan_words(
     return row, stacks
 
 
+def places_of_words(stacks: list[WordPasses]) -> np.ndarray:
+    """Where each word is among the terms of `stacks`, laid end to end."""
+    words = np.concatenate([stack.words for stack in stacks], axis=None)
+    # The terms that pad a group have no weight.
+    places = np.flatnonzero(np.concatenate([stack.terms.weights for stack in stacks], axis=None))
+    return places[np.argsort(words[places])].astype(np.uint32)
+
+
 def _most_groups_a_pass(sort: _Sort, batch: int, num_wires: int) -> int:
     """A group of several words holds a table as large as one sample's state, which limits them."""
     if sort.size == 1 or batch >= 8:

@@ -19,7 +19,7 @@ from qjax._autodiff.rule import Context
 from qjax._caching import kept_with_first_argument
 from qjax._circuit.wires import Wires
 from qjax._circuit.words import Word
-from qjax._readout.word_passes import WordPasses, plan_words
+from qjax._readout.word_passes import WordPasses, places_of_words, plan_words
 
 _WEIGHTS, _STATE = 0, 1  # the operands of each rule
 
@@ -50,7 +50,8 @@ class WordSum:
         # Per-sample weights make a batch of what was one state, so the memory is checked again.
         total = zeros_after(in_rows(require_memory(state, Copies()), row))
         for stack in stacks:
-            total, stack = context.target.fence((total, stack))
+            if len(stack.words) == 1:  # XLA unrolls this loop, and would make its tables early.
+                total, stack = context.target.fence((total, stack))
             total, _ = lax.scan(add, total, stack)
         return context.target.fence(total).reshape(state.shape)
 
@@ -66,11 +67,11 @@ class WordSum:
                 totals.append(term_totals(terms, (rows * partners).reshape(state.shape), target))
             return None, jnp.stack(totals)
 
-        values = jnp.zeros_like(state, shape=(len(self.words), *state.shape[1:]))
-        for stack in stacks:
-            found = lax.scan(measure, None, stack)[1].reshape(stack.words.size, *state.shape[1:])
-            values = values.at[stack.words.ravel()].add(found, mode="promise_in_bounds")
-        return values
+        found = [
+            lax.scan(measure, None, stack)[1].reshape(stack.words.size, *state.shape[1:])
+            for stack in stacks
+        ]
+        return take_rows(jnp.concatenate(found), places_of_words(stacks))
 
 
 def _factors(
@@ -153,6 +154,8 @@ class Expectations:
             product = self.words.apply(context, weights, state)
             return [(state * product).sum(axis=0, keepdims=True), product]
         terms = trailing(weights, state.ndim) * self.words.overlaps(context, state, state)
+        if self.count == 1:
+            return [terms.sum(axis=0, keepdims=True)]
         return [jax.ops.segment_sum(terms, np.array(self.owners, np.int32), self.count)]
 
     def backward(

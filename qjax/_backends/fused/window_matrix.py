@@ -33,6 +33,10 @@ class _Orders(NamedTuple):
     there: HostArray
     back: HostArray
 
+    @classmethod
+    def of(cls, orders: np.ndarray) -> "_Orders":
+        return cls(orders, np.argsort(orders).astype(orders.dtype))
+
 
 class WindowStack(NamedTuple):
     """Recipes as they are run. Their factors have the axes `(blocks, windows)` in front."""
@@ -42,9 +46,9 @@ class WindowStack(NamedTuple):
     frequencies: HostArray
     operators: dict[Pool, HostArray]
     orders: _Orders  # (blocks, windows * rows)
-    # Of a product of blocks, (windows, rows, 2): the image that is each half of each row of a matrix,
-    # and its sign. If a window is one Kronecker product, `orders` ends it and these are None.
-    halves: HostArray | None
+    # Where each half of each row of the matrices is among two copies of the images, and its sign.
+    # If a window is one Kronecker product, `orders` is its final order and these are None.
+    halves: _Orders | None
     signs: HostArray | None
 
     @classmethod
@@ -65,9 +69,11 @@ class WindowStack(NamedTuple):
             # ones are i times these, and i takes (re, im) to (-im, re).
             last, plane = recipes.orders[..., -1, :], np.uint32(rows // 2)
             orders = orders[..., :-1, :]
-            halves = np.stack([last, last ^ plane], axis=-1) + first_rows
-            signs = np.ones(halves.shape, recipes.frequencies.dtype)
+            sources = np.stack([last, (last ^ plane) + count * rows], axis=-1) + first_rows
+            halves = _Orders.of(sources.reshape(*passes, -1))
+            signs = np.ones(sources.shape, recipes.frequencies.dtype)
             signs[last < plane, 1] = -1
+            signs = signs.reshape(*passes, -1, 1)
 
         places = np.moveaxis(recipes.runs, (-4, -3), (0, 1))
         return cls(
@@ -75,7 +81,7 @@ class WindowStack(NamedTuple):
             tuple(map(by_block, np.moveaxis(recipes.gates, -3, 0))),
             by_block(recipes.frequencies),
             {pool: by_block(uses) for pool, uses in recipes.operators.items()},
-            _Orders(orders, np.argsort(orders).astype(np.uint32)),
+            _Orders.of(orders),
             halves,
             signs,
         )
@@ -97,15 +103,16 @@ def window_matrices(stack: WindowStack, values: Pools, target: Target) -> Array:
         matrices = permute_rows(target.fence(blocks).reshape(-1, rows), order, inverse)
     else:
         images = _images(target, blocks, stack.orders)
-        halves = take_rows(images, stack.halves.reshape(-1), unique=False)
-        matrices = lax.mul(halves, stack.signs.reshape(-1, 1))
+        twice = lax.broadcast(images, [2]).reshape(2 * len(images), -1)
+        matrices = lax.mul(permute_rows(twice, *stack.halves), stack.signs)
     return target.fence(matrices).reshape(count, rows, rows)
 
 
 def _block_matrices(stack: WindowStack, angles: Array, operators: Pools, target: Target) -> Array:
     """For each block, the Kronecker product of its runs, times its gate."""
     # Without the fence, each entry of each matrix would compute its own cosine.
-    cos, sin = target.fence((lax.cos(angles), lax.sin(angles)))
+    phases = target.fence(lax.complex(lax.cos(angles), lax.sin(angles)))
+    cos, sin = lax.real(phases), lax.imag(phases)
 
     def wave(parts: Sequence[HostArray], start: int, stop: int, stride: int) -> Array:
         """`A + B cos(t) + C sin(t)`, for these angles of each block."""

@@ -26,6 +26,7 @@ from qjax._program.operations import Item, Op, OpLoop, all_ops, count_ops, selec
 
 _SAMPLE = 600  # operations on which strategies are compared, as trying all on more would be slow
 _MOST_UNROLLED = 3000  # operations, past which unrolling a loop is not tried
+_NEGLIGIBLE_WIRES = 5  # A step on a state of so many wires fewer takes 3% of the time.
 _FEW_PASSES = 8  # of a loop that is unrolled for any gain at all
 _NOTICEABLE = 2e-3  # seconds that unrolling a longer loop must save, besides halving the time
 
@@ -140,11 +141,29 @@ class _Planner:
         if len(start) == len(end):
             return groups
 
-        # A table needs a state of one size, so adding every wire at once can compile sooner.
-        missing = tuple(wire for wire in end if wire not in start)
-        all_at_once = [Group(GatherStep, (), fresh=missing)]
-        all_at_once += [dataclasses.replace(group, fresh=()) for group in groups]
-        return min(groups, all_at_once, key=lambda option: score(option, start))
+        # Each size of state compiles kernels of its own, and a table needs a state of one size. So
+        # it can pay to add wires at once: those of the first groups, which take no time, or all.
+        counts = [len(groups)] if is_long else [len(groups), *_small_beginnings(groups)]
+        options = [groups, *(_grown_at_once(groups, count) for count in counts)]
+        return min(options, key=lambda option: score(option, start))
+
+
+def _small_beginnings(groups: Sequence[Group]) -> list[int]:
+    """The last few numbers of groups after which a state that is still small grows again."""
+    counts, missing = [], sum(len(group.fresh) for group in groups)
+    growing = [index for index, group in enumerate(groups) if group.fresh]
+    for index, following in itertools.pairwise(growing):
+        missing -= len(groups[index].fresh)
+        if missing >= _NEGLIGIBLE_WIRES and index != growing[0]:
+            counts.append(following)
+    return counts[-2:]
+
+
+def _grown_at_once(groups: Sequence[Group], count: int) -> list[Group]:
+    """`groups`, after one more that adds the wires that the first `count` of them would."""
+    fresh = tuple(sorted(wire for group in groups[:count] for wire in group.fresh))
+    first = [dataclasses.replace(group, fresh=()) for group in groups[:count]]
+    return [Group(GatherStep, (), fresh=fresh), *first, *groups[count:]]
 
 
 def _strategies(ops: Sequence[Op], wires: int, conditions: Conditions) -> list[Strategy]:

@@ -172,14 +172,13 @@ class GatherStep(Step):
 
     def adjoint(self, numbers: None, state: Array, cotangent: Array, target: Target) -> Undone:
         before = _gather(self.back, state, self.row, target)
-        return Undone(before, _gather(self.back, cotangent, self.row, target))
+        # If both gathers used one computation of the indices, XLA would make their kernels differ.
+        return Undone(before, _gather(target.isolate(self.back), cotangent, self.row, target))
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _gather(index_map: IndexMap, state: Array, row: int, target: Target) -> Array:
-    # Kept apart from their neighbours and from each other, gathers of one shape are one kernel.
-    index_map, rows = target.isolate((index_map, in_rows(state, row)))
-    moved = take_rows(rows, index_map.indices())
+    moved = take_rows(in_rows(state, row), index_map.indices())
     if row == 1:
         return target.isolate(moved)
     return target.fence(moved).reshape(state.shape)  # Fused, the reshape would undo the rows.

@@ -10,7 +10,7 @@ import jax
 from jax import Array, lax
 
 from qjax._arrays.sums import long_dot
-from qjax._arrays.xla import Target, stored_transpose
+from qjax._arrays.xla import Target, repeated, stored_transpose
 from qjax._backends.fused.conditions import Conditions
 from qjax._backends.fused.pools import Reads, StepInputs
 from qjax._backends.fused.steps.step import Group, PlacedGroup, Step, Timing, Undone, static
@@ -90,7 +90,7 @@ class WindowStep(Step):
         elif folded.ndim == 2:
             result = dot(folded, matrix, (((1,), (1,)), ((), ())))
         else:
-            stack = lax.broadcast(matrix, [self.before])
+            stack = repeated(matrix, self.before, target)
             result = dot(stack, folded, (((2,), (1,)), ((0,), (0,))))
         return result.reshape(len(state) // columns * rows, *state.shape[1:])
 
