@@ -1,4 +1,4 @@
-"""Entropy and fidelity of density matrices, with derivatives that stay finite at equal eigenvalues."""
+"""Entropy and fidelity of density matrices, with finite derivatives at equal eigenvalues."""
 
 import functools
 from collections.abc import Callable
@@ -21,7 +21,7 @@ def _spectrum(rho: Array) -> tuple[Array, Array, Array]:
 def _matrix_function(
     function: Callable[[Array, Array], Array], slope: Callable[[Array, Array, Array], Array]
 ) -> Callable[[Array], Array]:
-    """`function(eigenvalues, floor)` of a matrix. `slope(a, b, floor)` is its divided difference."""
+    """`function(eigenvalues, floor)` of a matrix. `slope` is its divided difference."""
 
     @jax.custom_jvp
     def of_matrix(rho: Array) -> Array:

@@ -116,7 +116,7 @@ _THERMAL = _relaxation_type(
     _thermal,
     _probability("pe"),
     RateRule("t1 and t2 above 0", lambda pe, t1, t2, tg: _broken_where((t1 <= 0) | (t2 <= 0))),
-    RateRule("tg of at least 0", lambda pe, t1, t2, tg: tg / t1),
+    RateRule("tg of at least 0", lambda pe, t1, t2, tg: tg / t2),
     RateRule("t2 of at most 2 t1", lambda pe, t1, t2, tg: _decay_margin(t1, t2)),
 )
 _RESET = _relaxation_type("Reset", lambda: (0.0, 1.0, 0.0))

@@ -52,6 +52,6 @@ class Marginals(Readout):
 
 @dataclass(frozen=True)
 class ReducedDensity(Readout):
-    """Reads out the density matrix of `wires`. It is for mixed programs, which have no amplitudes."""
+    """Reads out the density matrix of `wires`. Only a mixed program is asked for it."""
 
     wires: Wires

@@ -131,7 +131,8 @@ class Measurement:
             # The setting is traced, so a wire that it reads in Z is rotated by an angle of zero.
             rotations = [changes, RY(-np.pi / 2 * is_x, on_x), RX(np.pi / 2 * is_y, on_y)]
             simulation = Simulation(Circuit(n, rotations), state, _dtype(state))
-            weights = simulation.run(Marginals(tuple(range(width))))
+            read = tuple(range(width))
+            weights = simulation.run(Marginals(read), dict.fromkeys(read, "Z"))
             bits, _ = draw_bits(key, weights, self.shots)
             shifts = np.arange(width, dtype=np.int32)[None, ::-1]
             return (bits << shifts).sum(1, dtype=np.int32)

@@ -59,7 +59,11 @@ class ChannelSpec(NamedTuple):
             up, down = arguments or (0, 1)
             chances = np.array([1 - up, down, up, 1 - down])
             return np.diag(np.sqrt(chances)).reshape(4, 2, 2)
-        return getattr(qml, self.name)(*arguments, wires=self.wires).kraus_matrices()
+        # PennyLane adds 1e-14 under each root.
+        return self.pennylane(angles).kraus_matrices()
+
+    def pennylane(self, angles):
+        return getattr(qml, self.name)(*self._arguments(angles), wires=self.wires)
 
 
 def random_channel(rng, n, num_angles, name, width=None):

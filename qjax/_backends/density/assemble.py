@@ -37,7 +37,7 @@ from qjax._backends.fused.conditions import Conditions
 from qjax._backends.fused.steps.gather import ROW_BITS, GatherStep, IndexMap
 from qjax._backends.fused.steps.window import WindowStep
 
-_MOST_UNROLLED = 80  # steps, past which runs of them become tables
+_MOST_UNROLLED = 64  # groups, past which runs of them become tables
 _SHORTEST_TABLE = 16
 _FEWEST_KEPT = 8  # states, which are not worth running anything twice to save
 
@@ -124,9 +124,10 @@ class _Assembler:
     def block(self, steps: Sequence[Placed]) -> Sized:
         """Steps whose matrices are built together, but for those of their tables and loops."""
         requests, parts = _Requests(), []
+        is_long = sum(map(_fits_table, steps)) > _MOST_UNROLLED
         for is_uniform, run in itertools.groupby(steps, _fits_table):
             run = list(run)
-            if is_uniform and len(steps) > _MOST_UNROLLED and len(run) >= _SHORTEST_TABLE:
+            if is_uniform and is_long and len(run) >= _SHORTEST_TABLE:
                 length = _chunk_length(len(run), math.sqrt(len(run)))
                 end = len(run) // length * length
                 parts.append(self._table(run[:end], length))

@@ -14,7 +14,7 @@ from qjax._backends.density.transfer import has_transfer_matrix
 from qjax._backends.fused.steps.gather import ROW_BITS
 from qjax._circuit.wires import Wires
 
-# Between other wires, a window is a stack of matmuls, which is slow unless each has so many columns.
+# Between other wires, a window is a stack of matmuls, which is slow with fewer columns than this.
 _FEWEST_COLUMNS = 64
 _TINY_STATE = 1 << 10  # reals, for which any matmul costs less than starting a gather
 

@@ -6,7 +6,7 @@ matrices, or one round of pairwise products. A window's matrix is then an entry 
 """
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -79,7 +79,12 @@ class Recipe:
     constants: dict[Stack, np.ndarray]
     rotations: dict[Stack, tuple[np.ndarray, np.ndarray]]  # each kind's harmonics and frequency
 
-    def build(self, data: RecipeData, values: Sequence[Sequence[Array]]) -> list[Array]:
+    @functools.cached_property
+    def build(self) -> Callable[[RecipeData, Sequence[Sequence[Array]]], list[Array]]:
+        """A gradient builds each recipe several times, and so traces it only once."""
+        return jax.jit(self._build)
+
+    def _build(self, data: RecipeData, values: Sequence[Sequence[Array]]) -> list[Array]:
         """For each of `stacks`, what the requests get, from what each batch has read."""
         made: dict[Stack, list[Any]] = {stack: [each] for stack, each in self.constants.items()}
 

@@ -1,6 +1,7 @@
 """Preparing a program's operations for windows of two wires."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -76,4 +77,4 @@ def _ladder(letters: dict[int, str]) -> list[tuple[Constant, Wires]]:
     """Gates that turn a word into Z on its last wire."""
     wires = sorted(letters)
     changes = [(_INTO_Z[letters[wire]], (wire,)) for wire in wires if letters[wire] != "Z"]
-    return [*changes, *((_CNOT, pair) for pair in zip(wires, wires[1:]))]
+    return [*changes, *((_CNOT, pair) for pair in itertools.pairwise(wires))]
