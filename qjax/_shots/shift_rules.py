@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qjax._circuit.actions import Action, ArrayKind, Rotation, is_array
+from qjax._circuit.actions import ArrayKind, Rotation, is_array
 from qjax._circuit.angles import without_views
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.gate import Gate
 from qjax._circuit.nodes import Node, Repeat, Stacked, unstack
 from qjax._circuit.values import check_unbatched, is_traced
+from qjax._program.operations import AnyAction
 
 
 class Spectrum(NamedTuple):
@@ -53,7 +54,7 @@ def shift_table(
     return entries, shifts, weights
 
 
-def _spectrum(action: Action) -> Spectrum | None:
+def _spectrum(action: AnyAction) -> Spectrum | None:
     """Of the generator of any one of an action's numbers, if it has one."""
     if is_array(action, ArrayKind.PHASES):
         return Spectrum(0.0 if action.inverse else 1.0, 1.0, 1)

@@ -17,7 +17,7 @@ from qjax._backends.density.probes import AllWords, Probe
 from qjax._circuit.wires import Wires
 from qjax._program.operations import Op
 
-ALL_LETTERS = (0, 1, 2, 3)
+ALL_LETTERS: tuple[int, ...] = (0, 1, 2, 3)
 
 
 class Join(NamedTuple):

@@ -47,7 +47,7 @@ class _Layout:
 
     def __init__(self, present: Wires, batch: int) -> None:
         self._order, self._batch = list(present), batch
-        self._letters = dict.fromkeys(present, ALL_LETTERS)
+        self._letters: dict[int, tuple[int, ...]] = dict.fromkeys(present, ALL_LETTERS)
 
     def _size(self, wires: Sequence[int]) -> int:
         return math.prod(len(self._letters[wire]) for wire in wires)

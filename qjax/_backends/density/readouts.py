@@ -109,7 +109,9 @@ def _as_paulis(word: Word) -> list[tuple[float, PauliWord]]:
 def _reading(terms: Sequence[_Term], readout: Means | Variances) -> MixedReadout:
     count, is_variance = len(readout.observables), isinstance(readout, Variances)
     # Row -1 is a coefficient of 1. A probe needs a word, so one is added that counts for nothing.
-    words, owners, factors, rows = [()], [0], [0.0], [(-1, -1)]
+    words: list[PauliWord] = [()]
+    rows: list[tuple[int, ...]] = [(-1, -1)]
+    owners, factors = [0], [0.0]
     for term in terms:
         for factor, word in _as_paulis(term.word):
             words.append(word)
@@ -120,7 +122,7 @@ def _reading(terms: Sequence[_Term], readout: Means | Variances) -> MixedReadout
     def weights(numbers: Numbers, dtype: np.dtype) -> Array:
         coefficients = jnp.append(numbers.weights(dtype), np.ones(1, dtype))
         first, second = np.array(rows, np.int32).T
-        found = np.array(factors, dtype) * coefficients[first]
+        found = coefficients[first] * np.array(factors, dtype)
         return found * coefficients[second] if is_variance else found
 
     def finish(values: Array, numbers: Numbers) -> Array:

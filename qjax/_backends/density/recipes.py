@@ -6,7 +6,7 @@ matrices, or one round of pairwise products. A window's matrix is then an entry 
 """
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -125,7 +125,7 @@ class RecipeWriter:
         self._chunks: list[dict[Batch, dict[tuple[Any, Any], int]]] = []
 
     def write(
-        self, chunks: Sequence[dict[Stack, Sequence[Request | None]]]
+        self, chunks: Sequence[Mapping[Stack, Sequence[Request | None]]]
     ) -> tuple[Recipe, RecipeData]:
         """Every chunk has the same stacks, with as many requests. The data has an axis for them."""
         all_wanted = []

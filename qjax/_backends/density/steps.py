@@ -1,5 +1,6 @@
 """The passes over a Pauli vector. Each is linear in it, and none is ever undone."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -137,7 +138,7 @@ class WideStep(DensityStep):
     def forward(self, numbers: Array, state: Array, target: Target) -> Array:
         if not self.per_sample:
             return self._apply(numbers, state, target)
-        return jax.vmap(lambda *own: self._apply(*own, target), -1, -1)(numbers, state)
+        return jax.vmap(functools.partial(self._apply, target=target), -1, -1)(numbers, state)
 
     def _apply(self, numbers: Array, state: Array, target: Target) -> Array:
         action = self.action

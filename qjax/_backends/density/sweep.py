@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from qjax._arrays.xla import Target, take_rows, unstack_by_gathers
+from qjax._arrays.xla import SMALL_STATE, Target, take_rows, unstack_by_gathers
 from qjax._backends.density.recipes import Recipe, RecipeData
 from qjax._backends.density.steps import DensityStep
 from qjax._backends.fused.pools import Pool, Pools, add_to_pools
@@ -62,13 +62,13 @@ class Stage(NamedTuple):
 
     steps: tuple[DensityStep, ...]
     slot: Slot | None = None
-    index: int = 0  # among the slot's numbers
+    position: int = 0  # among the slot's numbers
     adds_wire: bool = False  # It then takes only the first column of its matrix.
 
     def _numbers(self, scope: Scope, step: DensityStep) -> Array | None:
         if self.slot is None or step is not self.steps[-1]:
             return None
-        numbers = scope.numbers[self.slot][self.index]
+        numbers = scope.numbers[self.slot][self.position]
         return numbers[:, :1] if self.adds_wire else numbers
 
     def forward(self, scope: Scope, state: Array) -> tuple[Array, Any]:
@@ -87,12 +87,12 @@ class Stage(NamedTuple):
             cotangent = step.transposed(numbers, after, target)
             if numbers is not None and self.slot in scope.gradients:
                 gradient = step.gradient(numbers, kept, after, target)
-                gradient, cotangent, _ = target.after_step(
-                    gradient, cotangent, None, step.is_matmul
-                )
+                # Left for later, the gradient would keep both of its states in memory.
+                if cotangent.size >= SMALL_STATE:
+                    gradient, cotangent = target.fence((gradient, cotangent))
                 if self.adds_wire:
                     gradient = jnp.concatenate([gradient, *[jnp.zeros_like(gradient)] * 3], axis=1)
-                scope.gradients[self.slot][self.index] = gradient
+                scope.gradients[self.slot][self.position] = gradient
         return back._replace(cotangent=cotangent)
 
 
@@ -159,14 +159,14 @@ class Scan(NamedTuple):
 
 
 class OnPass(NamedTuple):
-    """The body of a loop, on the pass `index`."""
+    """The body of a loop, on the pass `number`."""
 
     body: Piece
     nesting: int
-    index: Array
+    number: Array
 
     def _scope(self, scope: Scope) -> Scope:
-        return scope.replace(passes=scope.passes | {self.nesting: self.index})
+        return scope.replace(passes=scope.passes | {self.nesting: self.number})
 
     def forward(self, scope: Scope, state: Array) -> tuple[Array, Any]:
         return self.body.forward(self._scope(scope), state)

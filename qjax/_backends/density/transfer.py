@@ -93,7 +93,7 @@ def of_numbers(action: Any, numbers: Sequence[Array]) -> Array:
     matrix = array.conj().T if action.inverse else array
     active = word_matrix(action.controls).astype(matrix.dtype)
     idle = np.kron(np.eye(len(active)) - active, np.eye(len(matrix))).astype(matrix.dtype)
-    return _of_kraus((idle + jnp.kron(active, matrix))[None])
+    return _of_kraus((jnp.kron(active, matrix) + idle)[None])
 
 
 def pauli_eigenvalues(noise: PauliNoise, rates: Sequence[Array]) -> Array:
@@ -118,7 +118,7 @@ _BY_TRANSITION[2, [1, 2], [1, 2]] = 1
 def _of_relaxation(transitions: Array) -> Array:
     dtype = transitions.dtype
     changes = transitions[:, None, None] * _BY_TRANSITION.astype(dtype)
-    return _MEASURE_Z.astype(dtype) + changes.sum(axis=0)
+    return changes.sum(axis=0) + _MEASURE_Z.astype(dtype)
 
 
 def _of_kraus(operators: Array) -> Array:
