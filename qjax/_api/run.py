@@ -15,14 +15,17 @@ from qjax._backends.choice import Simulation
 from qjax._circuit.circuit import Circuit, check_circuit
 from qjax._circuit.wires import Wires, WiresLike, as_wires, check_in_range
 from qjax._readout.amplitudes import Amplitudes, Marginals
+from qjax._readout.final_state import Readout
 from qjax._readout.moments import Means, Variances
 from qjax._readout.observables import (
+    Numbers,
     Observables,
     list_observables,
     measured_bases,
     pack_observables,
 )
 from qjax._shots.estimate import estimate
+from qjax._shots.trajectories import average_trajectories
 
 if TYPE_CHECKING:
     from jaxtyping import Complex, Float
@@ -71,12 +74,13 @@ def unitary(
     return state(circuit, basis, dtype=dtype, precision=precision).T
 
 
-def _measure(
+def _moments(
     kind: type[Means | Variances], simulation: Simulation, observable: Observables
-) -> Array:
+) -> tuple[Readout, dict[int, str], Numbers]:
+    """A readout, the wires and bases that it measures, and its numbers."""
     observables, is_list = list_observables(observable, simulation.circuit.num_wires)
     sums, numbers = pack_observables(observables, simulation.circuit.num_wires)
-    return simulation.run(kind(sums, is_list), measured_bases(observables), numbers)
+    return kind(sums, is_list), measured_bases(observables), numbers
 
 
 def expval(
@@ -85,6 +89,7 @@ def expval(
     *,
     key: Array | None = None,
     shots: int | None = None,
+    trajectories: int | None = None,
     initial: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     precision: lax.PrecisionLike = None,
@@ -99,12 +104,23 @@ def expval(
     measured together, and each such group gets `shots` shots. Its gradient is by parameter shift,
     with fresh shots for each shifted circuit; for a matrix or a state that is an error.
 
+    With `key` and `trajectories`, it is the mean of that many pure runs of a noisy circuit, which
+    may be too wide for a density matrix. It is unbiased, and so is its gradient, by rates too.
+
     >>> qj.expval(qj.Circuit(2, [qj.X(0)]), qj.Z(range(2)))
     Array([-1.,  1.], dtype=float32)
     """
     simulation = check_source(source, initial, dtype, precision, mesh)
+    if trajectories is not None:
+        if shots is not None:
+            raise ValueError(
+                "shots does not combine with trajectories, each of which is measured exactly. "
+                "Pass one or the other."
+            )
+        moments = _moments(Means, simulation, observable)
+        return average_trajectories(key, trajectories, simulation, *moments)
     if key is None and shots is None:
-        return _measure(Means, simulation, observable)
+        return simulation.run(*_moments(Means, simulation, observable))
     if simulation.mesh is not None:
         raise ValueError("mesh does not combine with shots. Use sample(key, ..., mesh=mesh).")
     return estimate(key, shots, simulation, observable)
@@ -124,7 +140,8 @@ def variance(
     >>> qj.variance(qj.Circuit(1), [qj.X(0), qj.Z(0)])
     Array([1., 0.], dtype=float32)
     """
-    return _measure(Variances, check_source(source, initial, dtype, precision, mesh), observable)
+    simulation = check_source(source, initial, dtype, precision, mesh)
+    return simulation.run(*_moments(Variances, simulation, observable))
 
 
 def measured_wires(wires: WiresLike | None, num_wires: int) -> Wires:
@@ -137,6 +154,8 @@ def probs(
     source: Source,
     wires: WiresLike | None = None,
     *,
+    key: Array | None = None,
+    trajectories: int | None = None,
     initial: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     precision: lax.PrecisionLike = None,
@@ -144,9 +163,19 @@ def probs(
 ) -> Float[Array, "*batch outcomes"]:
     """The probabilities of the outcomes on `wires` (default: all), the first most significant.
 
+    `key` and `trajectories` are as for `expval`.
+
     >>> qj.probs(qj.Circuit(3, [qj.X(2)]), wires=(2, 0))
     Array([0., 0., 1., 0.], dtype=float32)
     """
     simulation = check_source(source, initial, dtype, precision, mesh)
     chosen = measured_wires(wires, simulation.circuit.num_wires)
-    return simulation.run(Marginals(chosen), dict.fromkeys(chosen, "Z"))
+    readout, measured = Marginals(chosen), dict.fromkeys(chosen, "Z")
+    if trajectories is not None:
+        return average_trajectories(key, trajectories, simulation, readout, measured)
+    if key is not None:
+        raise ValueError(
+            "probs takes a key only to draw trajectories, which is missing. Pass "
+            "trajectories=1000, or no key for the exact probabilities."
+        )
+    return simulation.run(readout, measured)

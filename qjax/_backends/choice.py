@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from qjax._arrays.planes import as_dtype
 from qjax._arrays.xla import HIGHEST
 from qjax._backends.direct import DirectBackend
 from qjax._backends.fused.backend import FusedBackend
@@ -41,11 +40,7 @@ def simulate_compiled(
 ) -> Array:
     """It is compiled once for a job, and so the choice of a back end too is made only once."""
     backend = choose_backend(job)
-    operands = [
-        as_dtype(array, job.dtype if operand.is_complex else job.real_dtype)
-        for array, operand in zip(operands, job.program.operands)
-    ]
-    initial = None if initial is None else as_dtype(initial, job.dtype)
+    operands, initial = job.in_precision(operands, initial)
     return backend.run(job, operands, initial, numbers)
 
 

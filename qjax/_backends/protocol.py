@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from qjax._arrays.planes import as_dtype
 from qjax._autodiff.rule import Context
 from qjax._circuit.wires import Wires
 from qjax._program.lowering import lower
@@ -37,6 +38,14 @@ class Job:
     @property
     def real_dtype(self) -> np.dtype:
         return np.finfo(self.dtype).dtype
+
+    def in_precision(self, operands: list[Array], initial: Any) -> tuple[list[Array], Any]:
+        """The operands and any initial state, in the job's dtype or its real part."""
+        operands = [
+            as_dtype(array, self.dtype if operand.is_complex else self.real_dtype)
+            for array, operand in zip(operands, self.program.operands)
+        ]
+        return operands, None if initial is None else as_dtype(initial, self.dtype)
 
     def size(self) -> int:
         """The operations and words that it holds."""

@@ -2,10 +2,10 @@
 
 import functools
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from qjax._arrays.draws import draw_uniforms
 from qjax._caching import bounded_jit
 
 
@@ -31,10 +31,7 @@ def draw_bits(key: Array, weights: Array, shots: int) -> tuple[Array, Array]:
         return 2 * node + bit, bit
 
     shape = (*weights.shape[:-1], shots)
-    # Single precision is enough for one wire, and JAX cannot draw doubles under a local x64 mode.
-    uniforms = jax.random.uniform(key, (len(levels) - 1, *shape), jnp.float32)
-    uniforms += jnp.finfo(jnp.float32).eps / 2  # An exact 0 would pick mere rounding noise.
-    uniforms = uniforms.astype(weights.dtype)
+    uniforms = draw_uniforms(key, (len(levels) - 1, *shape), weights.dtype)
     # Made from both inputs, the scan's carry is batched and sharded as its results are.
     root = jnp.ones_like(total + uniforms.sum(axis=0), jnp.int32)
     node, bits = lax.scan(functools.partial(descend, tree), root, uniforms[:-1])

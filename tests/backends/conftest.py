@@ -5,6 +5,7 @@ from qjax import _caching
 from qjax._arrays.xla import Target
 from qjax._autodiff import primitive
 from qjax._backends.fused import evolve
+from qjax._backends.fused.checkpoints import count_kept
 from qjax._backends.fused.executable import Loop, StepTable
 from qjax._backends.fused.planner.search import plan_segments
 
@@ -42,7 +43,7 @@ def reached(monkeypatch):
         executable = assemble(program, conditions)
         found.update(_kinds(plan_segments(program, conditions)), _pieces(executable.pieces))
         found.add(conditions.platform)
-        if executable.kept_states:
+        if count_kept(executable.pieces):
             found.add("kept states")
         return executable
 

@@ -37,8 +37,7 @@ from qjax._program.program import Ref
 @kept_with_first_argument
 def assemble(program: LoweredProgram, conditions: Conditions) -> Executable:
     assembler, segments = _Assembler(program, conditions), plan_segments(program, conditions)
-    kept_states = sum(segment.kept_states() for segment in segments)
-    return Executable(tuple(assembler.pieces(segments)), assembler.starts, kept_states)
+    return Executable(tuple(assembler.pieces(segments)), assembler.starts)
 
 
 def _stack(trees: Sequence[Any]) -> Any:

@@ -10,6 +10,8 @@ from qjax._arrays.memory import require_memory
 from qjax._arrays.planes import MAX_WIRES, PLANE, to_planes
 from qjax._autodiff.primitive import run_rule
 from qjax._autodiff.rule import Context
+from qjax._backends.fused.assemble import assemble
+from qjax._backends.fused.checkpoints import count_kept, with_checkpoints
 from qjax._backends.fused.conditions import Conditions
 from qjax._backends.fused.evolve import Evolve, conditions_of
 from qjax._backends.fused.planner.search import plan_segments
@@ -17,6 +19,7 @@ from qjax._backends.fused.planner.segments import Segment
 from qjax._backends.fused.steps.permutation import PermutationStep
 from qjax._backends.protocol import Description, Job, PlanStep, over_states
 from qjax._program.lowering import LoweredProgram, lower
+from qjax._program.operations import all_ops
 from qjax._readout.final_state import FinalState
 from qjax._sharding.split import WHOLE, Split
 
@@ -68,7 +71,9 @@ def run_fused(
 def describe_fused(job: Job, program: LoweredProgram, context: Context) -> Description:
     conditions = conditions_of(program, context, job.real_dtype.itemsize)
     segments = plan_segments(program, conditions)
-    kept_states = sum(segment.kept_states() for segment in segments)
+    kept_states = 0
+    if not all(op.is_unitary for op in all_ops(program.items)):
+        kept_states = count_kept(with_checkpoints(assemble(program, conditions).pieces))
     steps = tuple(_plan_steps(segments, conditions, passes=1))
     return Description(FusedBackend.name, steps, conditions.state_bytes, kept_states)
 

@@ -11,6 +11,7 @@ from qjax._arrays.memory import Copies, require_memory
 from qjax._arrays.planes import over_batch, unbatched_like
 from qjax._autodiff.rule import Context
 from qjax._backends.fused.assemble import assemble
+from qjax._backends.fused.checkpoints import count_kept, with_checkpoints
 from qjax._backends.fused.conditions import Conditions
 from qjax._backends.fused.executable import Executable
 from qjax._backends.fused.pools import SHARED_ANGLES, Pool, Pools, pools_of
@@ -52,17 +53,19 @@ class Evolve:
     ) -> list[Array]:
         executable, pool_of, pools = self._prepare(context, operands)
         target, initial = context.target._replace(precision=self.precision), operands[-1]
-        sweep = Sweep(pools, target, executable.kept_states > 0, frozenset(wanted))
+        pieces = with_checkpoints(executable.pieces)
+        kept_states = count_kept(pieces)
+        sweep = Sweep(pools, target, kept_states > 0, frozenset(wanted))
         final, kept = outputs[0], None
         if sweep.keeps:
-            copies = Copies().gradient + executable.kept_states
+            copies = Copies().gradient + kept_states
             final = require_memory(final, Copies(copies, copies))
             # Which states to keep depends on the plan, which the forward call's type cannot.
-            _, kept = sweep.forward(executable.pieces, {}, over_batch(initial, context.batch))
+            _, kept = sweep.forward(pieces, {}, over_batch(initial, context.batch))
 
         trained = [index for index in wanted if index < len(pool_of)]
         zeros = {pool_of[index]: jnp.zeros_like(pools[pool_of[index]]) for index in trained}
-        end = sweep.backward(executable.pieces, {}, Carry((final, cotangent), zeros), kept)
+        end = sweep.backward(pieces, {}, Carry((final, cotangent), zeros), kept)
 
         found = []
         for index in trained:

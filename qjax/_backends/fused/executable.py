@@ -1,8 +1,9 @@
 """A plan as it is run: built steps and small NumPy arrays, in unrolled pieces, tables and loops."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,10 @@ class Stage(NamedTuple):
 
     steps: tuple[Step, ...]
     operands: frozenset[int]  # those that the last step reads
+
+    @property
+    def is_reversible(self) -> bool:
+        return all(step.is_reversible for step in self.steps)
 
 
 class Share(NamedTuple):
@@ -87,21 +92,31 @@ class StepTable(NamedTuple):
     row: HostArray
     cases: tuple[Stage, ...]  # with their arrays stacked by row
 
+    @property
+    def is_reversible(self) -> bool:
+        return all(case.is_reversible for case in self.cases)
+
 
 class Loop(NamedTuple):
     """Passes `start` to `start + chunks * chunk` of a repeat, prepared `chunk` at a time."""
 
     body: tuple["Piece", ...]
     nesting: int
-    start: int
+    start: Any  # an int, or in a block a traced one
     chunks: int
     chunk: int
 
 
-Piece = Unrolled | StepTable | Loop
+class Blocks(NamedTuple):
+    """A table or a loop in equal parts. A gradient keeps the input of each, and runs it again."""
+
+    rows: Any  # NumPy arrays with a row for each block
+    block: Callable[[Any], "StepTable | Loop"]  # makes a block from its row
+
+
+Piece = Unrolled | StepTable | Loop | Blocks
 
 
 class Executable(NamedTuple):
     pieces: tuple[Piece, ...]
     starts: tuple[int, ...]  # where each operand starts in its pool
-    kept_states: int  # by a gradient, before the steps that it cannot undo

@@ -4,6 +4,7 @@ Tables and loops are two nested scans. The outer one prepares a chunk of passes,
 window matrices are built together, and the inner one runs a pass at a time.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,12 +12,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from qjax._arrays.xla import Target, in_place
 from qjax._autodiff.sweep_call import replaced
 from qjax._backends.fused.adjoint import BoundStep, run_backward, run_forward
-from qjax._backends.fused.executable import Loop, Passes, Piece, Stage, StepTable, Unrolled
+from qjax._backends.fused.executable import Blocks, Loop, Passes, Piece, Stage, StepTable, Unrolled
 from qjax._backends.fused.pools import Pools, StepInputs, add_to_pools, read_pools
 
 States = tuple[Array, Array]  # ψ and λ
@@ -54,6 +56,9 @@ class Sweep:
                 state, kept = self._run(
                     piece.stages, piece.inputs.prepare(self.target, values), state
                 )
+            elif isinstance(piece, Blocks):
+                run_block = functools.partial(self._run_block, piece, passes)
+                state, kept = lax.scan(run_block, state, piece.rows)
             else:
                 run_chunk = functools.partial(self._run_chunk, piece, passes)
                 state, kept = lax.scan(run_chunk, state, _chunks(piece))
@@ -68,6 +73,9 @@ class Sweep:
                 prepare = functools.partial(piece.inputs.prepare, self.target)
                 undo = functools.partial(self._undo, piece.stages, kept, in_loop=bool(passes))
                 carry = self._accumulate(piece.inputs.addresses(passes), prepare, undo, carry)
+            elif isinstance(piece, Blocks):
+                undo_block = functools.partial(self._undo_block, piece, passes)
+                carry, _ = lax.scan(undo_block, carry, (piece.rows, kept), reverse=True)
             else:
                 undo_chunk = functools.partial(self._undo_chunk, piece, passes)
                 carry, _ = lax.scan(undo_chunk, carry, (_chunks(piece), kept), reverse=True)
@@ -136,6 +144,19 @@ class Sweep:
             gradients = replaced(gradients, list(found), list(found.values()))
         return states, gradients
 
+    # Blocks
+
+    def _run_block(self, piece: Blocks, passes: Passes, state: Array, row: Any) -> Any:
+        """The block's output, and its input as a checkpoint."""
+        forgetful = dataclasses.replace(self, keeps=False)
+        return forgetful.forward([piece.block(row)], passes, state)[0], state
+
+    def _undo_block(self, piece: Blocks, passes: Passes, carry: Carry, pair: Any) -> Any:
+        row, checkpoint = pair
+        block = [piece.block(row)]
+        _, kept = self.forward(block, passes, checkpoint)
+        return self.backward(block, passes, carry, kept), None
+
     # Scans
 
     def _open_chunk(self, piece: Loop | StepTable, passes: Passes, each: Any) -> _Chunk:
@@ -161,7 +182,7 @@ class Sweep:
             if isinstance(piece, Loop):
                 return self._run(_flat_body(piece).stages, inputs, state)
             # All cases must return the same, so if one keeps a state then every one does.
-            keeps = self.keeps and not all(case.steps[-1].is_reversible for case in piece.cases)
+            keeps = self.keeps and not piece.is_reversible
 
             def run_case(stage: Stage, state: Array) -> tuple[Array, Any]:
                 result, (kept,) = self._run([stage], inputs, state)
@@ -215,7 +236,8 @@ class Sweep:
             for number, each in enumerate(branches):
                 carry = in_place(each, carry, case == number)
             return carry
-        if table.case.max() == len(table.cases):
+        # The cases of a block are traced, so it may have idle passes.
+        if not isinstance(table.case, np.ndarray) or table.case.max() == len(table.cases):
             branches.append(lambda carry: carry)
         return lax.switch(case, branches, carry)
 

@@ -14,6 +14,7 @@ from qjax._backends.fused.planner.wire_order import WireOrders
 from qjax._backends.fused.steps.gather import GatherStep
 from qjax._backends.fused.steps.step import Group, GroupLoop, PlacedGroup
 from qjax._backends.fused.steps.window import WindowStep, window_wires
+from qjax._circuit.noise import Noise
 from qjax._circuit.wires import Wires
 
 _LONGEST_UNROLLED = 2.0  # seconds of compiling
@@ -56,14 +57,6 @@ class Segment(NamedTuple):
         number_bytes = 2 * numbers * conditions.batch * conditions.real_bytes
         pass_bytes = max(1, self.matrix_bytes(conditions) + number_bytes)
         return max(1, min(_LONGEST_CHUNK, conditions.matrix_budget // 2 // pass_bytes))
-
-    def kept_states(self) -> int:
-        """How many states a gradient stores, for the steps that it cannot undo."""
-        if self.loop:
-            return self.loop.times * sum(segment.kept_states() for segment in self.body)
-        count = sum(not step.group.is_unitary for step in self.steps)
-        # Every pass of a scan gives results of one shape, so a table keeps all or none.
-        return len(self.steps) if count and self.is_table else count
 
 
 def _window_bytes(conditions: Conditions, width: int, blocks: int) -> int:
@@ -130,9 +123,11 @@ def _needs_tables(groups: Sequence[Group], conditions: Conditions) -> bool:
 
 def _in_tables(groups: Sequence[Group]) -> set[int]:
     """The indices of the groups that tables can hold."""
-    # A table with a step that cannot be undone keeps a state for every step. That is accepted only
-    # where it would keep at most four times as many as it must.
-    may_keep = 4 * sum(not group.is_unitary for group in groups) > len(groups)
+    # A table with a step that cannot be undone keeps a state for every step, or for twice the
+    # square root of their number. Without it, each such step compiles by itself, and ends a table.
+    irreversible = sum(not group.is_unitary for group in groups)
+    has_jumps = any(isinstance(op.action, Noise) for group in groups for op in group.ops[:1])
+    may_keep = has_jumps or 4 * irreversible > len(groups) or irreversible**2 > 4 * len(groups)
 
     def fits(index: int) -> bool:
         group = groups[index]

@@ -3,11 +3,13 @@
 from qjax._backends.fused.steps.circulant import CirculantStep
 from qjax._backends.fused.steps.diagonal import DiagonalStep
 from qjax._backends.fused.steps.exchange import ExchangeStep
+from qjax._backends.fused.steps.kraus import KrausStep
 from qjax._backends.fused.steps.matrix import MatrixStep
 from qjax._backends.fused.steps.multiplexer import MultiplexerStep
 from qjax._backends.fused.steps.pair import PairStep
 from qjax._backends.fused.steps.permutation import PermutationStep
 from qjax._backends.fused.steps.phases import PhasesStep
+from qjax._backends.fused.steps.relaxation import RelaxationStep
 from qjax._backends.fused.steps.rotation import RotationStep
 from qjax._backends.fused.steps.step import Step
 
@@ -22,4 +24,6 @@ STEP_KINDS: tuple[type[Step], ...] = (
     PhasesStep,
     MatrixStep,
     ExchangeStep,
+    RelaxationStep,
+    KrausStep,
 )

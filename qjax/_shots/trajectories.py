@@ -1,0 +1,191 @@
+"""A noisy circuit's readout, as the weighted mean of pure runs on the fused back end."""
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+from qjax._arrays.draws import draw_uniforms, pick
+from qjax._autodiff.sweep_call import replaced
+from qjax._backends.choice import Simulation
+from qjax._backends.fused.backend import FusedBackend, run_fused
+from qjax._backends.protocol import Job, over_states
+from qjax._caching import bounded_jit
+from qjax._circuit.values import check_key
+from qjax._circuit.wires import as_count
+from qjax._program.lowering import lower
+from qjax._program.unravelling import unravel
+from qjax._readout.final_state import Readout
+from qjax._sharding.split import WHOLE
+from qjax._shots.branches import draw
+
+# The reals that a chunk of runs holds, in one copy of its states and drawn numbers. It is small,
+# because a larger chunk leaves the cache, and because a caller's vmap multiplies it.
+_CHUNK_REALS = 1 << 18
+# One run at a time, Pauli errors fuse into windows. That gains more than a chunk this small does.
+_SMALLEST_CHUNK = 16
+
+
+def average_trajectories(
+    key: Any,
+    trajectories: Any,
+    simulation: Simulation,
+    readout: Readout,
+    measured: Mapping[int, str],
+    numbers: Any = (),
+) -> Array:
+    """As `simulation.run`, for a readout that is linear in the density matrix."""
+    count = as_count(trajectories, "trajectories", minimum=1)
+    if key is None:
+        raise ValueError(
+            "trajectories are drawn at random, but key is missing. Pass key=jax.random.key(0), or "
+            "leave out trajectories for the exact value."
+        )
+    check_key(key)
+    if simulation.mesh is not None:
+        raise ValueError(
+            "mesh does not combine with trajectories. Leave it out, and give each device a key of "
+            "its own with jax.shard_map."
+        )
+    job, operands = simulation.job(readout, measured)
+    if not job.program.is_mixed:
+        return simulation.run(readout, measured, numbers)
+    FusedBackend().check_limits(job)
+    return _average_compiled(_Task(job, count), key, _Arrays(operands, simulation.initial, numbers))
+
+
+@dataclass(frozen=True)
+class _Task:
+    job: Job
+    count: int  # of trajectories, for each initial state
+
+
+class _Arrays(NamedTuple):
+    operands: list[Array]
+    initial: Any
+    numbers: Any  # the readout's
+
+
+@bounded_jit(0, size=lambda task: task.job.size())
+def _average_compiled(task: _Task, key: Array, arrays: _Arrays) -> Array:
+    operands, initial = task.job.in_precision(arrays.operands, arrays.initial)
+    return _average(task, key, _Arrays(operands, initial, arrays.numbers))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _average(task: _Task, key: Array, arrays: _Arrays) -> Array:
+    return _weighted_mean(task, key, arrays, trained=frozenset())
+
+
+@functools.partial(_average.defjvp, symbolic_zeros=True)
+def _average_jvp(task: _Task, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """A derivative by a rate must also try branches of no weight, which would blur the value."""
+    (key, arrays), (_, changes) = primals, tangents
+    leaves, structure = jax.tree.flatten(arrays)
+    directions = jax.tree.leaves(changes)
+    moved = [i for i, change in enumerate(directions) if not isinstance(change, SymbolicZero)]
+    if task.job.program.from_mixed and not isinstance(changes.initial, SymbolicZero):
+        _refuse_mixed_derivative()
+
+    def mean(*values: Array) -> Array:
+        # The operands are the first leaves.
+        current = structure.unflatten(replaced(leaves, moved, values))
+        return _weighted_mean(task, key, current, trained=frozenset(moved))
+
+    value, change = jax.jvp(mean, [leaves[i] for i in moved], [directions[i] for i in moved])
+    unravelling = unravel(lower(task.job.program))
+    all_sites = (*unravelling.paulis, *unravelling.relaxations)
+    if any(not set(moved).isdisjoint(sites.operands) for sites in all_sites):
+        value = _average(task, key, arrays)
+    return value, change
+
+
+def _refuse_mixed_derivative() -> NoReturn:
+    raise ValueError(
+        "trajectories start from the eigenvectors of a DensityMatrix, which gives no derivative by "
+        "it. Leave out key and trajectories, or prepare that state by gates and channels."
+    )
+
+
+def _weighted_mean(task: _Task, key: Array, arrays: _Arrays, trained: frozenset[int]) -> Array:
+    """For each initial state, the mean of runs of its own."""
+    job, (operands, initial, numbers) = task.job, arrays
+    unravelling = unravel(lower(job.program))
+    if initial is None:
+        initial = jnp.ones(1, job.dtype)
+    # Of a mixed state, each run starts from one eigenvector.
+    shares, starts = _eigenstates(initial) if job.program.from_mixed else (None, initial)
+    batch = starts.shape[:-1] if shares is None else shares.shape[:-1]
+    chunk = _chunk_size(task, math.prod(batch))
+
+    def run(key: Array, start: Array, shares: Array | None) -> Array:
+        if shares is not None:
+            key, start_key = jax.random.split(key)
+            start = _draw_start(start_key, start, shares)
+        drawn, weight = draw(unravelling, key, operands, trained, job.real_dtype)
+        program = unravelling.program
+        return weight * run_fused(job, program, WHOLE, [*operands, *drawn], start, numbers)
+
+    def one_state(_: Array, number: Array, start: Array, shares: Array | None) -> Array:
+        own_key = jax.random.fold_in(key, number) if batch else key
+
+        def numbered_run(number: Array) -> Array:
+            return run(jax.random.fold_in(own_key, number), start, shares)
+
+        return _sum_in_chunks(numbered_run, task.count, chunk) / task.count
+
+    state_numbers = jnp.arange(math.prod(batch), dtype=jnp.uint32).reshape(batch)
+    return over_states(one_state, state_numbers[..., None], state_numbers, starts, shares)
+
+
+def _eigenstates(rho: Array) -> tuple[Array, Array]:
+    """The eigenvalues of a density matrix, and its eigenvectors as rows."""
+    values, vectors = jnp.linalg.eigh(rho)
+    return values, vectors.mT
+
+
+def _draw_start(key: Array, vectors: Array, shares: Array) -> Array:
+    """One of `vectors`, with the norm of the whole mixture."""
+    shares = jnp.maximum(shares, 0)
+    chosen = pick(shares, draw_uniforms(key, (), shares.dtype))
+    return vectors[chosen] * jnp.sqrt(shares.sum()).astype(vectors.dtype)
+
+
+def _chunk_size(task: _Task, states: int) -> int:
+    """How many runs of each initial state to make at once. The chunks are as even as can be."""
+    noisy = lower(task.job.program)
+    drawn = unravel(noisy).program.operands[len(noisy.operands) :]
+    reals = (2 << len(noisy.wires)) + sum(math.prod(each.item) * each.num_items for each in drawn)
+    room = _CHUNK_REALS // (reals * max(1, states))
+    if room * states < _SMALLEST_CHUNK:
+        return 1
+    return math.ceil(task.count / math.ceil(task.count / room))
+
+
+def _sum_in_chunks(run: Any, count: int, chunk: int) -> Array:
+    """The sum of `run(0)` to `run(count - 1)`."""
+
+    def sum_chunk(first: Array) -> Array:
+        if chunk == 1:
+            return run(first)
+        numbers = first + jnp.arange(chunk, dtype=jnp.uint32)
+        results = jax.vmap(run, out_axes=-1)(numbers)
+        return results.sum(axis=-1, where=jnp.broadcast_to(numbers < count, results.shape))
+
+    if chunk == count:
+        return sum_chunk(jnp.uint32(0))
+
+    # A gradient runs each chunk again when it needs it, and so holds one chunk at a time.
+    sum_again = jax.checkpoint(sum_chunk, prevent_cse=False)
+    firsts = chunk * jnp.arange(math.ceil(count / chunk), dtype=jnp.uint32)
+    result = jax.eval_shape(sum_again, firsts[0])
+    total, _ = lax.scan(
+        lambda total, first: (total + sum_again(first), None), jnp.zeros_like(result), firsts
+    )
+    return total
