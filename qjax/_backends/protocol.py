@@ -11,6 +11,7 @@ from jax import Array
 
 from qjax._arrays.planes import as_dtype
 from qjax._autodiff.rule import Context
+from qjax._circuit.mixed import batch_shape
 from qjax._circuit.wires import Wires
 from qjax._program.lowering import lower
 from qjax._program.operations import all_ops
@@ -45,7 +46,7 @@ class Job:
             as_dtype(array, self.dtype if operand.is_complex else self.real_dtype)
             for array, operand in zip(operands, self.program.operands)
         ]
-        return operands, None if initial is None else as_dtype(initial, self.dtype)
+        return operands, jax.tree.map(lambda array: as_dtype(array, self.dtype), initial)
 
     def size(self) -> int:
         """The operations and words that it holds."""
@@ -63,7 +64,10 @@ class PlanStep(NamedTuple):
     tabled: bool = False  # whether it is a row of a table, and not compiled by itself
     times: int = 1
     body: tuple["PlanStep", ...] = ()
-    method: str = ""  # of a multiplexer or circulant: "Pallas", "XLA", "XLA FFT" or "XLA dense"
+    # Of a multiplexer or circulant: "Pallas", "XLA", "XLA FFT" or "XLA dense". Of a step that runs
+    # backward on the observable: "Heisenberg".
+    method: str = ""
+    channels: int = 0  # counted as `gates` are
 
 
 class Description(NamedTuple):
@@ -100,8 +104,8 @@ class Backend(Protocol):
         ...
 
 
-def over_states(function: Callable[..., Array], states: Array, *others: Array) -> Array:
+def over_states(function: Callable[..., Array], states: Any, *others: Array) -> Array:
     """`function` of each state of a batch, and of its entry in any `others`."""
-    for _ in states.shape[:-1]:
+    for _ in batch_shape(states):
         function = jax.vmap(function)
     return function(states, *others)

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -22,11 +21,12 @@ from qjax._backends.fused.executable import (
 )
 from qjax._backends.fused.planner.search import plan_segments
 from qjax._backends.fused.planner.segments import Segment, case_of
-from qjax._backends.fused.pools import SHARED_ANGLES, Reads
+from qjax._backends.fused.pools import Reads, pool_starts
 from qjax._backends.fused.steps.gather import GatherStep
 from qjax._backends.fused.steps.grow import GrowStep
 from qjax._backends.fused.steps.step import GroupLoop, PlacedGroup, Step
 from qjax._backends.fused.steps.window import WindowStep
+from qjax._backends.fused.window_matrix import WindowStack
 from qjax._backends.fused.window_recipes import window_recipes
 from qjax._caching import kept_with_first_argument
 from qjax._program.lowering import LoweredProgram
@@ -49,11 +49,7 @@ class _Assembler:
         self._conditions = conditions
         loops = (item for item in program.items if isinstance(item, OpLoop))
         self._nesting = max((loop.nesting for loop in loops), default=0)
-        sizes, starts = Counter({SHARED_ANGLES: 1}), []
-        for operand, pool in zip(program.operands, conditions.pools):
-            starts.append(sizes[pool])
-            sizes[pool] += operand.num_items
-        self.starts = tuple(starts)
+        self.starts = pool_starts(program.operands, conditions.pools)
 
     def pieces(self, segments: Sequence[Segment]) -> Iterator[Piece]:
         for segment in segments:
@@ -76,9 +72,10 @@ class _Assembler:
 
     def _unrolled(self, segment: Segment) -> Unrolled:
         reads: Reads = {}
-        recipes = None
+        stack = None
         if segment.windows:
             recipes, window_reads = window_recipes(segment.windows, self._conditions.real_dtype)
+            stack = WindowStack.of(recipes)
             for each in window_reads:
                 for pool, refs in each.items():
                     reads.setdefault(pool, []).extend(refs)
@@ -95,7 +92,7 @@ class _Assembler:
             stages.append(stage)
             shares.append(Share(window, tuple(spans)))
         addresses = {pool: self._addresses(refs, len(refs)) for pool, refs in reads.items()}
-        return Unrolled(SegmentInputs(addresses, recipes, tuple(shares)), tuple(stages))
+        return Unrolled(SegmentInputs(addresses, stack, tuple(shares)), tuple(stages))
 
     def _table(self, segment: Segment) -> StepTable:
         count = len(segment.steps)
@@ -138,10 +135,11 @@ class _Assembler:
     ) -> SegmentInputs:
         """The inputs of each pass, padded to one shape and stacked. None is an idle pass."""
         windows = [step if step and step.group.kind is WindowStep else None for step in steps]
-        recipes, window_reads = None, [{}] * len(steps)
+        stacks, window_reads = None, [{}] * len(steps)
         if any(windows):
             recipes, window_reads = window_recipes(windows, self._conditions.real_dtype)
-            recipes = jax.tree.map(lambda array: array[:, None], recipes)  # one window a pass
+            # Each pass has a stack of one window.
+            stacks = WindowStack.of(jax.tree.map(lambda array: array[:, None], recipes))
 
         addresses, spans = {}, []
         for pool in sorted({pool for each in (*window_reads, *own_reads) for pool in each}):
@@ -151,7 +149,7 @@ class _Assembler:
             addresses[pool] = np.stack([self._addresses(refs, stop) for refs in joined])
             if stop > start:
                 spans.append((pool, start, stop))
-        return SegmentInputs(addresses, recipes, (Share(0 if recipes else None, tuple(spans)),))
+        return SegmentInputs(addresses, stacks, (Share(0 if stacks else None, tuple(spans)),))
 
     def _loops(self, loop: GroupLoop, segments: Sequence[Segment]) -> Iterator[Loop]:
         body = tuple(self.pieces(segments))
