@@ -4,7 +4,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+
+from qjax._arrays.xla import HIGHEST
+
+_LONGEST_PRODUCT = 128
 
 
 def draw_uniforms(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
@@ -19,7 +24,11 @@ def pick(chances: Array, uniform: Array) -> Array:
 
     The threshold is above zero and at most the total, so a branch with no chance is passed over.
     """
-    running = jnp.cumsum(chances, axis=0)
+    if len(chances) > _LONGEST_PRODUCT:
+        running = jnp.cumsum(chances, axis=0)
+    else:  # XLA makes several kernels of a running sum, and one of this.
+        triangle = np.tri(len(chances), dtype=chances.dtype)
+        running = jnp.tensordot(triangle, chances, 1, precision=HIGHEST)
     threshold = (1 - uniform) * running[-1]
     return (running < threshold[None]).sum(axis=0, dtype=jnp.int32)
 

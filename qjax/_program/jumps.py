@@ -17,12 +17,13 @@ BRANCHES, FIRST_FLIP = 4, 2
 class RelaxationJumps(Noise):
     """Relaxes all wires at once. An idle wire has the identity for its only branch.
 
-    A wire's row has the factors by which each branch scales 0 and 1, and then two uniform numbers.
+    A wire's row has the factors by which each branch scales 0 and 1, then 1 if every branch is to
+    flip the bit once more, and then two uniform numbers.
     """
 
     @property
     def item(self) -> tuple[int, ...]:
-        return len(self.bases), 2 * BRANCHES + 2
+        return len(self.bases), 2 * BRANCHES + 3
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,14 +1,14 @@
 """Rewriting a noisy program as a pure one, whose further operands are drawn for each trajectory.
 
-A Pauli channel becomes rotations by 0 or π, which fuse and are undone as any gates are. Any other
-channel becomes a jump. Each channel, on each pass of its loops, is a *site* with draws of its own.
+A Pauli channel becomes flips, each of which a random bit turns on or off. They are rotations by 0
+or π, which fuse and are undone as any gates are. Any other channel becomes a jump. Each channel, on
+each pass of its loops, is a *site* with draws of its own.
 """
 
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,13 +18,14 @@ from qjax._circuit.actions import NO_BASIS, Rotation
 from qjax._circuit.noise import KrausNoise, Noise, PauliNoise, Relaxation
 from qjax._program.jumps import KrausJump, RelaxationJumps
 from qjax._program.lowering import LoweredProgram
-from qjax._program.operations import Item, Op, OpLoop, all_ops
+from qjax._program.operations import Item, Op, OpLoop, all_ops, count_ops
+from qjax._program.pauli_frame import Flip, Parity, PauliFrame, flips_in
 from qjax._program.program import OperandType, Ref
 
 Loops = tuple[OpLoop, ...]  # those around an operation, outermost first
 
 # At an angle of 1 each is its Pauli matrix, up to a phase.
-_FLIPS = {letter: Rotation(((math.pi / 2, letter),)) for letter in "XYZ"}
+_ROTATIONS = {letter: Rotation(((math.pi / 2, letter),)) for letter in "XZ"}
 
 
 class Sites(NamedTuple):
@@ -36,52 +37,42 @@ class Sites(NamedTuple):
 
 
 class Unravelling(NamedTuple):
-    """A pure program, and how to make the operands that it has after those of the noisy one.
+    """A pure program, and how to make the three operands that it has after the noisy one's.
 
-    They are the jump layers, the uniform numbers of the Kraus jumps, and the angles of each of
-    `paulis`, in that order.
+    They are the parities, the rows of the jump layers, and a uniform number for each Kraus jump.
     """
 
     program: LoweredProgram
-    paulis: tuple[Sites, ...]
+    paulis: tuple[Sites, ...]  # Each gives bits of shape (flips, sites), and those are joined.
     relaxations: tuple[Sites, ...]
-    layers: np.ndarray  # (layers, wires): a site, counting through `relaxations`; -1 if idle
-    kraus_jumps: int
+    parity_terms: np.ndarray  # (terms, 2): a parity, and one of its bits. Parity 0 has none.
+    # (layers, wires, 3): a site, counting from 1 through `relaxations`, or 0 for an idle wire;
+    # and the parities of the X and the Z that come just before it.
+    layers: np.ndarray
+
+    @property
+    def drawn(self) -> tuple[OperandType, ...]:
+        return self.program.operands[-3:]
 
 
-def flips_of(noise: PauliNoise) -> list[tuple[int, str]]:
-    """Pairs of a position and a letter, whose products make every word of `noise`."""
-    letters = (basis.replace(NO_BASIS, "XZ").replace("I", "") for basis in noise.bases)
-    return [(position, letter) for position, own in enumerate(letters) for letter in own]
+def flips_of(noise: PauliNoise) -> list[Flip]:
+    """The flips that any word of `noise` may have."""
+    return flips_in(noise.bases.replace(NO_BASIS, "Y"))
 
 
 @kept_with_first_argument
 def unravel(noisy: LoweredProgram) -> Unravelling:
-    rewriter = _Rewriter(noisy)
-    items = tuple(rewriter.items(noisy.items, ()))
-    paulis, relaxations = rewriter.sites(PauliNoise), rewriter.sites(Relaxation)
-    layers = rewriter.layer_sites(relaxations)
-    drawn = [
-        OperandType(rewriter.jumps.item, len(layers), False),
-        OperandType((), rewriter.kraus_jumps, False),
-        *(
-            OperandType((), rewriter.found[noise].count * len(flips_of(noise)), False)
-            for noise in rewriter.pauli_operands
-        ),
-    ]
-    # With nothing said to be measured, no plan drops a jump that another plan keeps.
-    program = LoweredProgram(items, noisy.wires, (*noisy.operands, *drawn), noisy.from_zero, None)
-    return Unravelling(program, paulis, relaxations, layers, rewriter.kraus_jumps)
+    return _Rewriter(noisy).unravelling()
 
 
 def _count_passes(loops: Loops) -> int:
     return math.prod(loop.times for loop in loops)
 
 
-def _ref_to_run(operand: int, offset: int, loops: Loops, step: int = 1) -> Ref:
-    """Reads an item for each pass of `loops`, each `step` after the last."""
+def _ref_to_run(operand: int, offset: int, loops: Loops) -> Ref:
+    """Reads the next item on each pass of `loops`."""
     strides = (
-        (loop.nesting, step * _count_passes(loops[depth + 1 :])) for depth, loop in enumerate(loops)
+        (loop.nesting, _count_passes(loops[depth + 1 :])) for depth, loop in enumerate(loops)
     )
     return Ref(operand, offset, tuple(strides))
 
@@ -109,87 +100,126 @@ def _in_rounds(ops: Iterable[Op]) -> list[tuple[list[Op], list[Op]]]:
     return rounds
 
 
-@dataclass
-class _Found:
-    """The channels of one action, each with its loops, and how many sites they make."""
-
-    channels: list[tuple[Op, Loops]] = field(default_factory=list)
-    count: int = 0
-
-    def add(self, op: Op, loops: Loops) -> int:
-        """Gives the number of the channel's first site."""
-        self.channels.append((op, loops))
-        first, self.count = self.count, self.count + _count_passes(loops)
-        return first
-
-
-class _Layer(NamedTuple):
-    passes: int
-    first_sites: dict[int, tuple[Noise, int]]  # by wire
-
-
 class _Rewriter:
     def __init__(self, noisy: LoweredProgram) -> None:
         self._noisy = noisy
-        self._layers: list[_Layer] = []
-        self._layers_run = 0
-        self._layer_operand, self._kraus_operand = len(noisy.operands), len(noisy.operands) + 1
+        self._jumps = RelaxationJumps(NO_BASIS * len(noisy.wires))
+        first = len(noisy.operands)
+        self._parity_operand, self._layer_operand, self._uniform_operand = range(first, first + 3)
+        self._num_parities, self._num_layers, self._num_uniforms = 1, 0, 0
+        self._parity_terms = [np.zeros((0, 2), int)]
+        self._layers = [np.zeros((0, len(noisy.wires), 3), int)]
 
-        actions = dict.fromkeys(op.action for op in all_ops(noisy.items) if not op.is_unitary)
-        paulis = (action for action in actions if isinstance(action, PauliNoise))
-        self.pauli_operands = dict(zip(paulis, itertools.count(self._kraus_operand + 1)))
-        self.found = {action: _Found() for action in actions if isinstance(action, Noise)}
-        self.jumps = RelaxationJumps(NO_BASIS * len(noisy.wires))
-        self.kraus_jumps = 0
+        actions = dict.fromkeys(op.action for op in all_ops(noisy.items))
+        self._paulis = [action for action in actions if isinstance(action, PauliNoise)]
+        self._relaxations = [action for action in actions if isinstance(action, Relaxation)]
+        self._channels: dict[Noise, list[tuple[Op, Loops]]] = defaultdict(list)
+        self._num_sites = {
+            noise: count_ops(noisy.items, lambda op, noise=noise: op.action == noise)
+            for noise in (*self._paulis, *self._relaxations)
+        }
+        # The number of each action's next site: among the bits, or among the relaxations.
+        bits = (self._num_sites[noise] * len(flips_of(noise)) for noise in self._paulis)
+        sites = (self._num_sites[noise] for noise in self._relaxations)
+        self._next_site: dict[Noise, int] = {}
+        self._next_site.update(zip(self._paulis, itertools.accumulate(bits, initial=0)))
+        self._next_site.update(zip(self._relaxations, itertools.accumulate(sites, initial=1)))
 
-    def items(self, items: Sequence[Item], loops: Loops) -> Iterator[Item]:
+    def unravelling(self) -> Unravelling:
+        noisy = self._noisy
+        items = tuple(self._items(noisy.items, ()))
+        operands = (
+            *noisy.operands,
+            OperandType((), self._num_parities, False),
+            OperandType(self._jumps.item, self._num_layers, False),
+            OperandType((), self._num_uniforms, False),
+        )
+        return Unravelling(
+            # With nothing said to be measured, no plan drops a jump that another plan keeps.
+            LoweredProgram(items, noisy.wires, operands, noisy.from_zero, measured=None),
+            tuple(map(self._sites, self._paulis)),
+            tuple(map(self._sites, self._relaxations)),
+            np.concatenate(self._parity_terms, dtype=np.int32),
+            np.concatenate(self._layers, dtype=np.int32),
+        )
+
+    def _items(self, items: Sequence[Item], loops: Loops) -> Iterator[Item]:
         for are_loops, run in itertools.groupby(items, lambda item: isinstance(item, OpLoop)):
             if not are_loops:
-                for gates, jumps in _in_rounds(all_ops(run)):
-                    yield from self._round(gates, jumps, loops)
+                yield from self._straight_line(all_ops(run), loops)
                 continue
             for loop in run:
                 assert isinstance(loop, OpLoop)
-                if body := tuple(self.items(loop.body, (*loops, loop))):
+                if body := tuple(self._items(loop.body, (*loops, loop))):
                     yield loop._replace(body=body)
 
-    def _round(self, gates: list[Op], jumps: list[Op], loops: Loops) -> Iterator[Op]:
-        for op in gates:
-            if isinstance(op.action, PauliNoise):
-                yield from self._pauli_flips(op, op.action, loops)
-            else:
-                yield op
+    def _straight_line(self, ops: Iterable[Op], loops: Loops) -> Iterator[Op]:
+        frame = PauliFrame()
+        for gates, jumps in _in_rounds(ops):
+            for op in gates:
+                if isinstance(op.action, PauliNoise):
+                    self._add_errors(frame, op, op.action, loops)
+                else:
+                    yield from self._rotations(frame.move_past(op), loops)
+                    yield op
+            if relaxing := [op for op in jumps if isinstance(op.action, Relaxation)]:
+                yield self._layer(relaxing, frame.take(self._noisy.wires), loops)
+            for op in jumps:
+                if isinstance(op.action, KrausNoise):
+                    yield from self._rotations(frame.take(op.wires), loops)
+                    yield self._kraus_jump(op, op.action, loops)
+        yield from self._rotations(frame.take(self._noisy.wires), loops)
 
-        first_sites: dict[int, tuple[Noise, int]] = {}
-        for op in jumps:
-            if isinstance(op.action, KrausNoise):
-                yield self._kraus_jump(op, op.action, loops)
-            elif isinstance(op.action, Relaxation):
-                first_sites[op.wires[0]] = op.action, self.found[op.action].add(op, loops)
-        if first_sites:
-            ref = _ref_to_run(self._layer_operand, self._layers_run, loops)
-            self._layers.append(_Layer(_count_passes(loops), first_sites))
-            self._layers_run += _count_passes(loops)
-            yield Op(self.jumps, self._noisy.wires, ref)
+    # Each pass of the enclosing loops takes the next site, parity, layer or uniform number.
 
-    def _pauli_flips(self, op: Op, noise: PauliNoise, loops: Loops) -> Iterator[Op]:
-        flips, first_site = flips_of(noise), self.found[noise].add(op, loops)
-        ref = _ref_to_run(self.pauli_operands[noise], first_site * len(flips), loops, len(flips))
-        for number, (position, letter) in enumerate(flips):
-            yield Op(_FLIPS[letter], (op.wires[position],), ref.shifted(number))
+    def _first_site(self, op: Op, loops: Loops) -> int:
+        assert isinstance(op.action, Noise)
+        self._channels[op.action].append((op, loops))
+        site = self._next_site[op.action]
+        self._next_site[op.action] += _count_passes(loops)
+        return site
+
+    def _first_parity(self, bits: Parity, loops: Loops) -> int:
+        parity, passes = self._num_parities, np.arange(_count_passes(loops))
+        terms = np.array([(parity, bit) for bit in sorted(bits)])
+        self._parity_terms.append((terms + passes[:, None, None]).reshape(-1, 2))
+        self._num_parities += len(passes)
+        return parity
+
+    def _add_errors(self, frame: PauliFrame, op: Op, noise: PauliNoise, loops: Loops) -> None:
+        site = self._first_site(op, loops)
+        for number, (position, letter) in enumerate(flips_of(noise)):
+            bit = site + number * self._num_sites[noise]
+            frame.add((op.wires[position], letter), frozenset([bit]))
+
+    def _rotations(self, flips: Mapping[Flip, Parity], loops: Loops) -> Iterator[Op]:
+        for (wire, letter), bits in flips.items():
+            ref = _ref_to_run(self._parity_operand, self._first_parity(bits, loops), loops)
+            yield Op(_ROTATIONS[letter], (wire,), ref)
+
+    def _layer(self, relaxing: list[Op], flips: Mapping[Flip, Parity], loops: Loops) -> Op:
+        """A jump of all wires, which makes `flips` first at no cost."""
+        wires = self._noisy.wires
+        first = np.zeros((len(wires), 3), int)
+        for op in relaxing:
+            first[wires.index(op.wires[0]), 0] = self._first_site(op, loops)
+        for (wire, letter), bits in flips.items():
+            first[wires.index(wire), 1 if letter == "X" else 2] = self._first_parity(bits, loops)
+        passes = np.arange(_count_passes(loops))
+        self._layers.append(np.where(first > 0, first + passes[:, None, None], 0))
+        ref = _ref_to_run(self._layer_operand, self._num_layers, loops)
+        self._num_layers += len(passes)
+        return Op(self._jumps, wires, ref)
 
     def _kraus_jump(self, op: Op, noise: KrausNoise, loops: Loops) -> Op:
         wires = tuple(dict.fromkeys(op.wires + self._noisy.wires))
-        jump = KrausJump(self.jumps.bases, width=len(op.wires), count=noise.count)
-        uniform = _ref_to_run(self._kraus_operand, self.kraus_jumps, loops)
-        self.kraus_jumps += _count_passes(loops)
+        jump = KrausJump(self._jumps.bases, width=len(op.wires), count=noise.count)
+        uniform = _ref_to_run(self._uniform_operand, self._num_uniforms, loops)
+        self._num_uniforms += _count_passes(loops)
         return Op(jump, wires, op.ref, more_refs=(uniform,))
 
-    def sites(self, kind: type[Noise]) -> tuple[Sites, ...]:
-        return tuple(self._sites_of(noise) for noise in self.found if isinstance(noise, kind))
-
-    def _sites_of(self, noise: Noise) -> Sites:
-        channels = self.found[noise].channels
+    def _sites(self, noise: Noise) -> Sites:
+        channels = self._channels[noise]
         operands = tuple(sorted({ref.operand for op, _ in channels for ref in op.refs}))
         sizes = (self._noisy.operands[operand].num_items for operand in operands)
         starts = dict(zip(operands, itertools.accumulate(sizes, initial=0)))
@@ -198,16 +228,3 @@ class _Rewriter:
             rows = [starts[ref.operand] + _items_read(ref, loops) for ref in op.refs]
             columns.append(np.array(rows, np.int32).reshape(len(rows), _count_passes(loops)))
         return Sites(noise, operands, np.concatenate(columns, axis=1))
-
-    def layer_sites(self, relaxations: Sequence[Sites]) -> np.ndarray:
-        noises = [sites.noise for sites in relaxations]
-        counts = (self.found[noise].count for noise in noises)
-        starts = dict(zip(noises, itertools.accumulate(counts, initial=0)))
-        wires = self._noisy.wires
-        table, row = np.full((self._layers_run, len(wires)), -1, np.int32), 0
-        for passes, first_sites in self._layers:
-            for wire, (noise, first) in first_sites.items():
-                sites = starts[noise] + first + np.arange(passes)
-                table[row : row + passes, wires.index(wire)] = sites
-            row += passes
-        return table

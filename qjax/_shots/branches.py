@@ -8,8 +8,9 @@ branches of a rate that is differentiated have a *floor* under their chances.
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -18,6 +19,7 @@ from qjax._arrays.draws import draw_uniforms, pick, picked, quotient
 from qjax._arrays.xla import take_rows
 from qjax._circuit.noise import PauliNoise, Relaxation
 from qjax._program.jumps import BRANCHES
+from qjax._program.pauli_frame import flips_in
 from qjax._program.unravelling import Sites, Unravelling, flips_of
 
 # The floors of a trajectory add up to this. A larger sum tries rare branches more often, but the
@@ -38,34 +40,48 @@ def draw(
     dtype: np.dtype,
 ) -> Drawn:
     """One trajectory's numbers. `trained` has the operands that a derivative is taken by."""
-    _, paulis, relaxations, layers, kraus_jumps = unravelling
+    _, paulis, relaxations, parity_terms, layers = unravelling
+    num_parities, _, kraus_jumps = (operand.num_items for operand in unravelling.drawn)
     all_sites = (*paulis, *relaxations)
     counts = [sites.addresses.shape[1] for sites in all_sites]
     are_trained = [not trained.isdisjoint(sites.operands) for sites in all_sites]
     share = _SUM_OF_FLOORS / max(1, sum(itertools.compress(counts, are_trained)))
 
     # Each call of the generator takes a while to compile, so one serves for all.
-    sizes = [2 * layers.size, kraus_jumps, *counts]
+    sizes = [2 * layers[..., 0].size, kraus_jumps, *counts]
     uniforms = draw_uniforms(key, (sum(sizes),), dtype)
     for_layers, for_kraus, *for_sites = lax.split(uniforms, sizes)
 
-    angles, factors, weight = [], [], jnp.ones((), dtype)
+    idle = np.zeros((1, BRANCHES, 2), dtype)
+    idle[0, 0] = 1
+    bits, factors, weight = [], [idle], jnp.ones((), dtype)
     for sites, uniform, is_trained in zip(all_sites, for_sites, are_trained):
         rates, floors = _rates(sites, operands), share if is_trained else 0.0
         if isinstance(sites.noise, PauliNoise):
-            found, weights = _pauli_angles(sites.noise, rates, uniform, floors)
-            angles.append(found)
+            found, weights = _pauli_bits(sites.noise, rates, uniform, floors)
+            bits.append(found)
         else:
             assert isinstance(sites.noise, Relaxation)
             found, weights = _relaxation_factors(sites.noise, rates, uniform, floors)
             factors.append(found)
         weight *= weights.prod()
 
-    idle = np.zeros((1, 2 * BRANCHES), dtype)
-    idle[0, :2] = 1
-    by_wire = take_rows(jnp.concatenate([idle, *factors]), layers + 1, unique=False)
-    rows = jnp.concatenate([by_wire, for_layers.reshape(*layers.shape, 2)], axis=-1)
-    return Drawn([rows, for_kraus, *angles], weight)
+    parities = np.zeros(num_parities, dtype)
+    if len(parity_terms):
+        terms = take_rows(jnp.concatenate(bits), parity_terms[:, 1], unique=False)
+        parities = jax.ops.segment_sum(terms, parity_terms[:, 0], num_parities) % 2
+    rows = _layer_rows(layers, jnp.concatenate(factors), parities, for_layers)
+    return Drawn([jnp.asarray(parities), rows, for_kraus], weight)
+
+
+def _layer_rows(layers: np.ndarray, factors: Array, parities: Any, uniforms: Array) -> Array:
+    """Each wire's row of each layer, with the Pauli errors just before it multiplied in."""
+    sites, x_parities, z_parities = layers.reshape(-1, 3).T
+    x, z = (take_rows(parities, each, unique=False)[:, None] for each in (x_parities, z_parities))
+    of_zero, of_one = jnp.unstack(take_rows(factors, sites, unique=False), axis=-1)
+    of_zero, of_one = jnp.where(x == 1, of_one, of_zero), jnp.where(x == 1, of_zero, of_one)
+    pairs = jnp.stack([of_zero, (1 - 2 * z) * of_one], axis=-1)
+    return jnp.concatenate([lax.collapse(pairs, 1), x, uniforms.reshape(-1, 2)], axis=1)
 
 
 def _rates(sites: Sites, operands: Sequence[Array]) -> list[Array]:
@@ -84,20 +100,18 @@ def _choose(weights: Array, chances: Array, uniform: Array) -> tuple[Array, Arra
     return branch, picked(ratios, branch)
 
 
-def _pauli_angles(
+def _pauli_bits(
     noise: PauliNoise, rates: list[Array], uniform: Array, floors: float
 ) -> tuple[Array, Array]:
-    """For each site, 1 for each flip that its word has and 0 for the others; and its weight."""
+    """For each flip and site, 1 if the site's word has that flip; and each site's weight."""
     probabilities = noise.probabilities(*rates).T
     words = noise.words or list(itertools.product("IXYZ", repeat=len(noise.bases)))
     chances = jnp.maximum(probabilities, floors / (len(words) - 1))
     branch, weights = _choose(probabilities, chances, uniform)
 
-    # Up to a phase, Y is X times Z.
-    flips = flips_of(noise)
-    has_flip = [[word[position] in (letter, "Y") for position, letter in flips] for word in words]
-    table = np.array(has_flip, uniform.dtype)
-    return take_rows(jnp.asarray(table), branch, unique=False).ravel(), weights
+    table = [[flip in flips_in("".join(word)) for flip in flips_of(noise)] for word in words]
+    bits = take_rows(jnp.array(table, uniform.dtype), branch, unique=False)
+    return bits.T.ravel(), weights
 
 
 def _relaxation_factors(
@@ -122,7 +136,7 @@ def _relaxation_factors(
         term, site_weights = _choose(term_weights, chances, uniform)
         is_alone = (term[None] == 1 + np.arange(BRANCHES)[:, None])[:, None]
         factors = jnp.where(term[None, None] == 0, factors, jnp.where(is_alone, operators, 0))
-    return factors.reshape(2 * BRANCHES, -1).T, site_weights
+    return jnp.moveaxis(factors, -1, 0), site_weights
 
 
 def _branches(up: Array, down: Array, coherence: Array) -> tuple[Array, Array]:

@@ -2,9 +2,9 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -53,9 +53,9 @@ def average_trajectories(
             "mesh does not combine with trajectories. Leave it out, and give each device a key of "
             "its own with jax.shard_map."
         )
-    job, operands = simulation.job(readout, measured)
-    if not job.program.is_mixed:
+    if not simulation.is_mixed:
         return simulation.run(readout, measured, numbers)
+    job, operands = simulation.job(readout, measured)
     FusedBackend().check_limits(job)
     return _average_compiled(_Task(job, count), key, _Arrays(operands, simulation.initial, numbers))
 
@@ -90,8 +90,11 @@ def _average_jvp(task: _Task, primals: Any, tangents: Any) -> tuple[Array, Array
     leaves, structure = jax.tree.flatten(arrays)
     directions = jax.tree.leaves(changes)
     moved = [i for i, change in enumerate(directions) if not isinstance(change, SymbolicZero)]
-    if task.job.program.from_mixed and not isinstance(changes.initial, SymbolicZero):
-        _refuse_mixed_derivative()
+    if task.job.program.from_mixed and not isinstance(changes.initial.matrix, SymbolicZero):
+        raise ValueError(
+            "trajectories start from the eigenvectors of a DensityMatrix, which gives no "
+            "derivative by it. Leave out key and trajectories, or prepare that state by gates."
+        )
 
     def mean(*values: Array) -> Array:
         # The operands are the first leaves.
@@ -106,61 +109,45 @@ def _average_jvp(task: _Task, primals: Any, tangents: Any) -> tuple[Array, Array
     return value, change
 
 
-def _refuse_mixed_derivative() -> NoReturn:
-    raise ValueError(
-        "trajectories start from the eigenvectors of a DensityMatrix, which gives no derivative by "
-        "it. Leave out key and trajectories, or prepare that state by gates and channels."
-    )
-
-
 def _weighted_mean(task: _Task, key: Array, arrays: _Arrays, trained: frozenset[int]) -> Array:
     """For each initial state, the mean of runs of its own."""
     job, (operands, initial, numbers) = task.job, arrays
     unravelling = unravel(lower(job.program))
-    if initial is None:
-        initial = jnp.ones(1, job.dtype)
-    # Of a mixed state, each run starts from one eigenvector.
-    shares, starts = _eigenstates(initial) if job.program.from_mixed else (None, initial)
-    batch = starts.shape[:-1] if shares is None else shares.shape[:-1]
-    chunk = _chunk_size(task, math.prod(batch))
 
-    def run(key: Array, start: Array, shares: Array | None) -> Array:
-        if shares is not None:
-            key, start_key = jax.random.split(key)
-            start = _draw_start(start_key, start, shares)
+    def from_pure(start: Array, key: Array) -> Array:
         drawn, weight = draw(unravelling, key, operands, trained, job.real_dtype)
         program = unravelling.program
         return weight * run_fused(job, program, WHOLE, [*operands, *drawn], start, numbers)
 
-    def one_state(_: Array, number: Array, start: Array, shares: Array | None) -> Array:
-        own_key = jax.random.fold_in(key, number) if batch else key
+    def from_mixed(shares: Array, vectors: Array, key: Array) -> Array:
+        start_key, key = jax.random.split(key)
+        return from_pure(_draw_start(start_key, shares, vectors), key)
 
-        def numbered_run(number: Array) -> Array:
-            return run(jax.random.fold_in(own_key, number), start, shares)
+    if job.program.from_mixed:
+        run, starts = from_mixed, tuple(jnp.linalg.eigh(initial.matrix))
+    else:
+        run, starts = from_pure, (jnp.ones(1, job.dtype) if initial is None else initial,)
+    batch = starts[0].shape[:-1]
+    chunk = _chunk_size(task, math.prod(batch))
 
-        return _sum_in_chunks(numbered_run, task.count, chunk) / task.count
+    def one_state(*arguments: Array) -> Array:
+        *start, key = arguments
+        return _mean_in_chunks(functools.partial(run, *start), key, task.count, chunk)
 
-    state_numbers = jnp.arange(math.prod(batch), dtype=jnp.uint32).reshape(batch)
-    return over_states(one_state, state_numbers[..., None], state_numbers, starts, shares)
-
-
-def _eigenstates(rho: Array) -> tuple[Array, Array]:
-    """The eigenvalues of a density matrix, and its eigenvectors as rows."""
-    values, vectors = jnp.linalg.eigh(rho)
-    return values, vectors.mT
+    return over_states(one_state, *starts, jax.random.split(key, batch) if batch else key)
 
 
-def _draw_start(key: Array, vectors: Array, shares: Array) -> Array:
-    """One of `vectors`, with the norm of the whole mixture."""
+def _draw_start(key: Array, shares: Array, vectors: Array) -> Array:
+    """One of a density matrix's eigenvectors, with the norm of the whole mixture."""
     shares = jnp.maximum(shares, 0)
     chosen = pick(shares, draw_uniforms(key, (), shares.dtype))
-    return vectors[chosen] * jnp.sqrt(shares.sum()).astype(vectors.dtype)
+    return vectors[:, chosen] * jnp.sqrt(shares.sum()).astype(vectors.dtype)
 
 
 def _chunk_size(task: _Task, states: int) -> int:
     """How many runs of each initial state to make at once. The chunks are as even as can be."""
     noisy = lower(task.job.program)
-    drawn = unravel(noisy).program.operands[len(noisy.operands) :]
+    drawn = unravel(noisy).drawn
     reals = (2 << len(noisy.wires)) + sum(math.prod(each.item) * each.num_items for each in drawn)
     room = _CHUNK_REALS // (reals * max(1, states))
     if room * states < _SMALLEST_CHUNK:
@@ -168,24 +155,28 @@ def _chunk_size(task: _Task, states: int) -> int:
     return math.ceil(task.count / math.ceil(task.count / room))
 
 
-def _sum_in_chunks(run: Any, count: int, chunk: int) -> Array:
-    """The sum of `run(0)` to `run(count - 1)`."""
+def _mean_in_chunks(run: Callable[[Array], Array], key: Array, count: int, chunk: int) -> Array:
+    """The mean of `count` runs. A run's key comes from its number, whatever the chunks are."""
+
+    def numbered_run(number: Array) -> Array:
+        return run(jax.random.fold_in(key, number))
 
     def sum_chunk(first: Array) -> Array:
         if chunk == 1:
-            return run(first)
+            return numbered_run(first)
         numbers = first + jnp.arange(chunk, dtype=jnp.uint32)
-        results = jax.vmap(run, out_axes=-1)(numbers)
+        results = jax.vmap(numbered_run, out_axes=-1)(numbers)
         return results.sum(axis=-1, where=jnp.broadcast_to(numbers < count, results.shape))
 
     if chunk == count:
-        return sum_chunk(jnp.uint32(0))
+        return sum_chunk(jnp.uint32(0)) / count
 
     # A gradient runs each chunk again when it needs it, and so holds one chunk at a time.
     sum_again = jax.checkpoint(sum_chunk, prevent_cse=False)
+
+    def add_chunk(total: Array, first: Array) -> tuple[Array, None]:
+        return total + sum_again(first), None
+
     firsts = chunk * jnp.arange(math.ceil(count / chunk), dtype=jnp.uint32)
-    result = jax.eval_shape(sum_again, firsts[0])
-    total, _ = lax.scan(
-        lambda total, first: (total + sum_again(first), None), jnp.zeros_like(result), firsts
-    )
-    return total
+    total, _ = lax.scan(add_chunk, jnp.zeros_like(jax.eval_shape(sum_again, firsts[0])), firsts)
+    return total / count

@@ -5,6 +5,7 @@ branches is a mean over basis states, of a product over wires. To draw from it, 
 and then, given its bits, each wire's branch by itself.
 """
 
+import functools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ from qjax._circuit.wires import Wires
 from qjax._program.jumps import BRANCHES, FIRST_FLIP, RelaxationJumps
 from qjax._program.operations import Op
 
-# A basis state is drawn this many bits at a time. Among more outcomes than that, rounding would
+# A basis state is drawn at most this many bits at a time. Among more outcomes, rounding would
 # often change which one a uniform number picks.
 _BITS_A_DRAW = 7
 
@@ -111,9 +112,10 @@ def _factors(rows: Array) -> Array:
     return by_wire.swapaxes(0, 1)
 
 
+@functools.partial(jax.jit, static_argnums=2)  # A gradient has five of these, and traces one.
 def _draw(rows: Array, state: Array, target: Target) -> _Jump:
     rows, state = lax.stop_gradient((trailing(rows, 1 + state.ndim), state))
-    wires, for_state, for_branches = len(rows), rows[:, -2], rows[:, -1]
+    wires, (extra_flips, for_state, for_branches) = len(rows), jnp.unstack(rows[:, -3:], axis=1)
     squares = jnp.square(_factors(rows))
     chances = quotient(squares, squares.sum(axis=0))
     # Where every branch gives zero the first is picked, and so it has all of the chance.
@@ -128,16 +130,18 @@ def _draw(rows: Array, state: Array, target: Target) -> _Jump:
     high, low = target.fence(_product_tables(picked(chances, branches[:, None])))
     grid = weights.reshape(len(high), len(low), *weights.shape[1:])
     chance = quotient(((grid * low).sum(axis=1) * high).sum(axis=0), norm)
-    flip = jnp.where(branches >= FIRST_FLIP, 1 << shifts, 0).sum(axis=0).astype(jnp.uint32)
+    is_flipped = (branches >= FIRST_FLIP) ^ (extra_flips == 1)
+    flip = jnp.where(is_flipped, 1 << shifts, 0).sum(axis=0).astype(jnp.uint32)
     return _Jump(branches, quotient(jnp.ones_like(chance), jnp.sqrt(chance)), flip)
 
 
 def _draw_basis_state(weights: Array, uniforms: Array) -> tuple[Array, Array]:
     """An index drawn in proportion to `weights`, and their sum."""
-    batch = weights.shape[1:]
+    batch, bits = weights.shape[1:], len(weights).bit_length() - 1
+    bits_a_draw = math.ceil(bits / math.ceil(bits / _BITS_A_DRAW))
     index, totals = jnp.zeros(batch, jnp.int32), []
     while len(weights) > 1:
-        count = min(len(weights), 1 << _BITS_A_DRAW)
+        count = min(len(weights), 1 << bits_a_draw)
         blocks = weights.reshape(count, len(weights) // count, *batch)
         sums = blocks.sum(axis=1)
         block = pick(sums, uniforms[len(totals)])
