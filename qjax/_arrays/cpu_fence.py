@@ -4,6 +4,7 @@ A program has hundreds, so it is a JAX primitive, the identity, which costs litt
 lowered to a call that does nothing, or where that cannot be, to a loop that makes no pass.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -36,9 +37,9 @@ def _in_row_major(arrays: tuple[Array, ...]) -> list[Array]:
 
 def _empty_loop(*arrays: Array) -> tuple[Array, ...]:
     """Unlike the call, XLA compiles a kernel for this, and starts it."""
-    return lax.while_loop(
-        lambda _: lax.optimization_barrier(False), lax.optimization_barrier, arrays
-    )
+    # Under `shard_map`, one barrier for all would make each array vary wherever any does.
+    body = functools.partial(jax.tree.map, lax.optimization_barrier)
+    return lax.while_loop(lambda _: lax.optimization_barrier(False), body, arrays)
 
 
 def _lower(context: mlir.LoweringRuleContext, *arrays: Any, only_if_free: bool) -> Any:

@@ -182,7 +182,7 @@ def _split_by_gathers_jvp(starts: Any, target: Target, primals: Any, tangents: A
 
 
 def repeated(matrix: Array, count: int, target: Target) -> Array:
-    """A stack of copies. LLVM would unroll the rows of a matrix, and take thrice as long."""
+    """A stack of copies. LLVM would unroll the rows of a matrix, and compile three times as long."""
     copies = lax.broadcast(lax.reshape(matrix, [matrix.size]), [count])
     return lax.reshape(target.isolate(copies), (count, *matrix.shape))
 

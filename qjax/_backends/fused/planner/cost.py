@@ -16,7 +16,6 @@ from qjax._backends.fused.steps.window import WindowStep
 
 # Seconds of compiling: for a scan, for building a segment's matrices, and more if they have blocks.
 _SCAN_COMPILE, _MATRICES_COMPILE, _BLOCKS_COMPILE = 0.15, 0.4, 0.25
-_SIZE_COMPILE = 0.03  # for each further size of state, as its steps share no kernel with others
 # Kernels that a gradient starts for each pass of a table: with one case, and with a choice of them.
 _PASS_LAUNCHES, _CHOICE_LAUNCHES = 4, 10
 # Kernels that it starts to build a stack of matrices: in all, and more for each block.
@@ -72,7 +71,6 @@ def _steps_cost(segment: Segment, conditions: Conditions) -> Cost:
             run += len(steps) * (_CHOICE_LAUNCHES * launch + copy)
 
     compile_time = _SCAN_COMPILE if segment.is_table or segment.loop else 0.0
-    compile_time += _SIZE_COMPILE * (len({step.num_wires for step in steps}) - 1)
     for step in compiled:
         if not step.group.loop:
             compile_time += step.group.kind.compile_time

@@ -26,7 +26,8 @@ from qjax._program.operations import Item, Op, OpLoop, all_ops, count_ops, selec
 
 _SAMPLE = 600  # operations on which strategies are compared, as trying all on more would be slow
 _MOST_UNROLLED = 3000  # operations, past which unrolling a loop is not tried
-_NEGLIGIBLE_WIRES = 5  # A step on a state of so many wires fewer takes 3% of the time.
+_NEGLIGIBLE = 0.01  # of the run time, which is given up to compile fewer sizes of state
+_MANY_GROUPS = 500  # past which pricing several such plans would take longer than it saves
 _FEW_PASSES = 8  # of a loop that is unrolled for any gain at all
 _NOTICEABLE = 2e-3  # seconds that unrolling a longer loop must save, besides halving the time
 
@@ -41,7 +42,7 @@ def plan_segments(program: LoweredProgram, conditions: Conditions) -> Sequence[S
         if program.measured is not None:  # Unrolled, a loop's last passes have narrower cones.
             items = light_cone(items, dict(program.measured))
         groups = _ending_in((PLANE, *program.wires), planner.groups(items, start), start)
-        segments = arrange(groups, start, conditions)
+        segments = _in_few_sizes(groups, start, conditions)
         return cost_of(segments, conditions), segments
 
     looped_cost, looped = plan_items(program.items)
@@ -141,22 +142,28 @@ class _Planner:
         if len(start) == len(end):
             return groups
 
-        # Each size of state compiles kernels of its own, and a table needs a state of one size. So
-        # it can pay to add wires at once: those of the first groups, which take no time, or all.
-        counts = [len(groups)] if is_long else [len(groups), *_small_beginnings(groups)]
-        options = [groups, *(_grown_at_once(groups, count) for count in counts)]
-        return min(options, key=lambda option: score(option, start))
+        # A table needs a state of one size, so adding every wire at once can compile sooner.
+        all_at_once = _grown_at_once(groups, len(groups))
+        return min(groups, all_at_once, key=lambda option: score(option, start))
 
 
-def _small_beginnings(groups: Sequence[Group]) -> list[int]:
-    """The last few numbers of groups after which a state that is still small grows again."""
-    counts, missing = [], sum(len(group.fresh) for group in groups)
+def _in_few_sizes(groups: list[Group], start: Wires, conditions: Conditions) -> list[Segment]:
+    """Segments for `groups`, with as many of their first wires added at once as hardly slows them.
+
+    Each size of state compiles kernels of its own, however little time its steps take.
+    """
+    plain = arrange(groups, start, conditions)
+    if len(groups) > _MANY_GROUPS:
+        return plain
+    longest_run = (1 + _NEGLIGIBLE) * cost_of(plain, conditions).run
     growing = [index for index, group in enumerate(groups) if group.fresh]
-    for index, following in itertools.pairwise(growing):
-        missing -= len(groups[index].fresh)
-        if missing >= _NEGLIGIBLE_WIRES and index != growing[0]:
-            counts.append(following)
-    return counts[-2:]
+    # Each option ends just before a group that adds wires, and saves at least one size.
+    for count in reversed(growing[2:]):
+        option = arrange(_grown_at_once(groups, count), start, conditions)
+        # One more segment would compile its own way of building matrices.
+        if len(option) <= len(plain) and cost_of(option, conditions).run <= longest_run:
+            return option
+    return plain
 
 
 def _grown_at_once(groups: Sequence[Group], count: int) -> list[Group]:
