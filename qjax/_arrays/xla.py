@@ -178,11 +178,12 @@ def split_by_gathers(array: Array, starts: tuple[int, ...], target: Target) -> l
 
 @split_by_gathers.defjvp
 def _split_by_gathers_jvp(starts: Any, target: Target, primals: Any, tangents: Any) -> Any:
-    return split_by_gathers(*primals, starts, target), jnp.split(*tangents, starts)
+    (array,), (change,) = primals, tangents
+    return split_by_gathers(array, starts, target), jnp.split(change, starts)
 
 
 def repeated(matrix: Array, count: int, target: Target) -> Array:
-    """A stack of copies. LLVM would unroll the rows of a matrix, and compile three times as long."""
+    """A stack of copies. LLVM would unroll a matrix's rows, which triples its compile time."""
     copies = lax.broadcast(lax.reshape(matrix, [matrix.size]), [count])
     return lax.reshape(target.isolate(copies), (count, *matrix.shape))
 

@@ -98,7 +98,7 @@ def window_matrices(stack: WindowStack, values: Pools, target: Target) -> Array:
     operators = {pool: by_block(pool, pool.item) for pool in stack.operators}
     blocks = _block_matrices(stack, angles, operators, target)
     rows = stack.orders.there.shape[1] // count
-    if stack.halves is None:
+    if stack.halves is None or stack.signs is None:
         (order,), (inverse,) = stack.orders
         matrices = permute_rows(target.fence(blocks).reshape(-1, rows), order, inverse)
     else:
