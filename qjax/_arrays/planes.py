@@ -23,11 +23,15 @@ def from_planes(planes: Array) -> Array:
     return lax.complex(*jnp.split(planes, 2))
 
 
-def real_matrix(matrix: Any) -> Array:
-    """The real matrix that acts on (real parts, imaginary parts) as `matrix`, or each one, does."""
+def real_matrix(matrix: Any, axis: int = 0) -> Array:
+    """The real matrix that acts on (real parts, imaginary parts) as `matrix` does.
+
+    Its rows are along `axis`, and its columns along the next.
+    """
     real, imaginary = matrix.real, matrix.imag
-    rows = (jnp.concatenate([real, -imaginary], -1), jnp.concatenate([imaginary, real], -1))
-    return jnp.concatenate(rows, -2)
+    upper = jnp.concatenate([real, -imaginary], axis + 1)
+    lower = jnp.concatenate([imaginary, real], axis + 1)
+    return jnp.concatenate([upper, lower], axis)
 
 
 def as_dtype(array: Array, dtype: Any) -> Array:

@@ -127,7 +127,8 @@ def _block_matrices(stack: WindowStack, angles: Array, operators: Pools, target:
     runs, *later = (wave(parts, place, last, length) for place, parts in enumerate(stack.runs))
     for rotations in later:
         runs = tiny_matmuls(rotations, runs)
-    matrices = real_matrix(target.fence(_kron_all(jnp.unstack(target.fence(runs), axis=2))))
+    products = _kron_all(jnp.unstack(target.fence(runs), axis=2))
+    matrices = real_matrix(target.fence(products), axis=2)
     if not stack.gates:
         return matrices
 
@@ -136,7 +137,8 @@ def _block_matrices(stack: WindowStack, angles: Array, operators: Pools, target:
         use, operator = uses[..., None, None], operators[pool]
         operator = jnp.where(use < 0, operator.conj().mT, operator)
         idle = np.eye(matrices.shape[-1] // (2 * pool.item[0]), dtype=operator.dtype)
-        gates = jnp.where(use == 0, gates, real_matrix(_kron_all([operator, idle[None, None]])))
+        widened = real_matrix(_kron_all([operator, idle[None, None]]), axis=2)
+        gates = jnp.where(use == 0, gates, widened)
     return small_matmul(matrices, gates)
 
 
