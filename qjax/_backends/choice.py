@@ -4,11 +4,9 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 
-from qjax._arrays.planes import as_dtype
 from qjax._arrays.xla import HIGHEST
 from qjax._backends.density.backend import DensityBackend
 from qjax._backends.direct import DirectBackend
@@ -50,11 +48,7 @@ def simulate_compiled(
 ) -> Array:
     """It is compiled once for a job, and so the choice of a back end too is made only once."""
     backend = choose_backend(job)
-    operands = [
-        as_dtype(array, job.dtype if operand.is_complex else job.real_dtype)
-        for array, operand in zip(operands, job.program.operands)
-    ]
-    initial = jax.tree.map(lambda array: as_dtype(array, job.dtype), initial)
+    operands, initial = job.in_precision(operands, initial)
     return backend.run(job, operands, initial, numbers)
 
 

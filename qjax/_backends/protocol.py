@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from qjax._arrays.planes import as_dtype
 from qjax._autodiff.rule import Context
 from qjax._circuit.mixed import batch_shape
 from qjax._circuit.wires import Wires
@@ -38,6 +39,14 @@ class Job:
     @property
     def real_dtype(self) -> np.dtype:
         return np.finfo(self.dtype).dtype
+
+    def in_precision(self, operands: list[Array], initial: Any) -> tuple[list[Array], Any]:
+        """The operands and any initial state, in the job's dtype or its real part."""
+        operands = [
+            as_dtype(array, self.dtype if operand.is_complex else self.real_dtype)
+            for array, operand in zip(operands, self.program.operands)
+        ]
+        return operands, jax.tree.map(lambda array: as_dtype(array, self.dtype), initial)
 
     def size(self) -> int:
         """The operations and words that it holds."""
