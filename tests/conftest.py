@@ -21,4 +21,4 @@ def rng():
 def _back_end(request, monkeypatch):
     """Calls are compiled at once, so that tests reach the planner, unless marked `general`."""
     if request.node.get_closest_marker("general") is None:
-        monkeypatch.setattr(choice, "takes_call", lambda *_: False)
+        monkeypatch.setattr(choice, "general_rule", lambda *_: None)

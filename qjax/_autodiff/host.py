@@ -13,7 +13,10 @@ import numpy as np
 from jax import Array
 
 from qjax._autodiff.rule import HostRule
-from qjax._autodiff.sweep_call import Role, SweepCall, Vmap, result_types
+from qjax._autodiff.sweep_call import Role, SweepCall, Vmap
+
+# Forward mode takes a backward sweep for each number of the result, up to so many.
+_MOST_JACOBIAN_ROWS = 32
 
 
 def are_on_one_cpu(values: Sequence[Any]) -> bool:
@@ -33,44 +36,77 @@ def _committed_devices(values: Sequence[Any]) -> set[Any]:
 
 def run_on_host(call: SweepCall, arguments: Sequence[Any]) -> list[Array] | None:
     """The primitive's results, or None if they are better had from a compiled program."""
-    rule = call.rule
-    if not isinstance(rule, HostRule) or call.role is Role.TANGENT:
+    if not isinstance(call.rule, HostRule) or not are_on_one_cpu(arguments):
         return None
-    if not are_on_one_cpu(arguments):
+    # NumPy warns of the NaN that an infinite angle gives, where JAX is silent.
+    with np.errstate(all="ignore"):
+        results = _run_in_numpy(call, call.rule, list(map(np.asarray, arguments)))
+    if results is None:
         return None
-    arrays = list(map(np.asarray, arguments))
-    batch = _Vmaps(call, arrays)
-    if not rule.accepts(math.prod(batch.sizes), call.role is Role.BACKWARD):
-        return None
+    # As in JAX, results are committed to the device that an argument is committed to.
+    return jax.device_put(results, next(iter(_committed_devices(arguments)), None))
 
+
+def _run_in_numpy(
+    call: SweepCall, rule: HostRule, arrays: list[np.ndarray]
+) -> list[np.ndarray] | None:
+    batch = _Vmaps(call, arrays)
+    samples = math.prod(batch.sizes)
     merged = [batch.merge(index, array) for index, array in enumerate(arrays)]
     operands, rest = merged[: call.num_operands], merged[call.num_operands :]
-    samples = math.prod(batch.sizes)
-    if call.role is Role.BACKWARD:
-        result, cotangent = rest
-        found = rule.backward_on_host(operands, result, cotangent, call.wanted, samples)
-        results = [batch.unmerge(each, index) for index, each in zip(call.wanted, found)]
-    else:
-        results = [batch.unmerge(rule.forward_on_host(operands, samples))]
+    if call.role is Role.TANGENT:
+        tangent = _tangent(call, rule, operands, rest, samples)
+        return None if tangent is None else [_as_dtype(batch.unmerge(tangent), rule.dtypes()[0])]
+    if not rule.accepts(operands, samples, call.role is Role.BACKWARD):
+        return None
 
-    types = result_types(*map(jax.typeof, arguments), call=call)
-    # As in JAX, results are committed to the device that an argument is committed to.
-    device = next(iter(_committed_devices(arguments)), None)
-    # The cotangent of a real array is the real part of what it would be if that were complex.
-    return [
-        jax.device_put((each if aval.dtype.kind == "c" else each.real).astype(aval.dtype), device)
-        for each, aval in zip(results, types)
-    ]
+    if call.role is Role.BACKWARD:
+        found = rule.backward_on_host(operands, rest[:-1], rest[-1], call.wanted, samples)
+        pairs = zip(call.wanted, found)
+        return [_as_dtype(batch.unmerge(x, index), arrays[index].dtype) for index, x in pairs]
+    outputs = rule.forward_on_host(operands, samples)
+    outputs = outputs if call.role is Role.FORWARD else outputs[:1]
+    return [_as_dtype(batch.unmerge(x), dtype) for x, dtype in zip(outputs, rule.dtypes())]
+
+
+def _as_dtype(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The cotangent of a real array is the real part of what it would be if that were complex."""
+    return np.asarray(array if dtype.kind == "c" else array.real, dtype)
+
+
+def _tangent(
+    call: SweepCall,
+    rule: HostRule,
+    operands: list[np.ndarray],
+    rest: list[np.ndarray],
+    samples: int,
+) -> np.ndarray | None:
+    """Forward mode for a result of a few reals, as their gradients times the directions."""
+    outputs, directions = rest[: -len(call.wanted)], rest[-len(call.wanted) :]
+    # The directions of `jacfwd` are a batch that the gradients do not have.
+    *shape, own_samples = outputs[0].shape
+    size = math.prod(shape)
+    if np.iscomplexobj(outputs[0]) or size > _MOST_JACOBIAN_ROWS:
+        return None
+    tangent = np.zeros((size, samples))
+    for row, cotangent in enumerate(np.eye(size).reshape(size, *shape, 1)):
+        if not rule.accepts(operands, own_samples, is_backward=True):
+            return None
+        gradients = rule.backward_on_host(operands, outputs, cotangent, call.wanted, own_samples)
+        for gradient, direction in zip(gradients, directions):
+            tangent[row] += (gradient * direction).real.sum(axis=tuple(range(gradient.ndim - 1)))
+    return tangent.reshape(*shape, samples)
 
 
 class _Vmaps:
     """The outer vmaps of a call, whose axes lead, and then the inner ones, whose axes trail."""
 
     def __init__(self, call: SweepCall, arrays: Sequence[np.ndarray]) -> None:
-        # The inner vmaps were recorded for the operands. Results and cotangents have them all.
-        others = (True,) * (len(arrays) - call.num_operands)
         self._outer: Sequence[Vmap] = call.outer
-        self._inner: Sequence[Vmap] = [vmap + others for vmap in call.inner]
+        self._inner: Sequence[Vmap] = [_of_all(call, vmap, len(arrays)) for vmap in call.inner]
+        self.sizes: tuple[int, ...] = ()
+        if not self._outer and not self._inner:
+            return
         shapes = [self._with_all_axes(index, array).shape for index, array in enumerate(arrays)]
         leading, trailing = len(self._outer), len(self._inner)
         self.sizes = np.broadcast_shapes(
@@ -94,6 +130,8 @@ class _Vmaps:
 
     def unmerge(self, array: np.ndarray, operand: int | None = None) -> np.ndarray:
         """A result with an axis for each vmap. An operand's cotangent sums over those it lacks."""
+        if not self.sizes:
+            return array[..., 0]
         own, outer = array.shape[:-1], len(self._outer)
         array = array.reshape(own + self.sizes)
         array = np.moveaxis(array, range(len(own), len(own) + outer), range(outer))
@@ -101,3 +139,9 @@ class _Vmaps:
             return array
         lacking = [-1 - axis for axis, vmap in enumerate(self._inner[::-1]) if not vmap[operand]]
         return array.sum(axis=tuple(lacking))
+
+
+def _of_all(call: SweepCall, inner: Vmap, num_arguments: int) -> Vmap:
+    """An inner vmap is recorded for the operands. It maps their tangents too, and every output."""
+    tangents = tuple(inner[index] for index in call.wanted) if call.role is Role.TANGENT else ()
+    return inner + (True,) * (num_arguments - len(inner) - len(tangents)) + tangents

@@ -24,7 +24,7 @@ from jax.interpreters import ad, batching, mlir
 from qjax._arrays.memory import count_devices
 from qjax._arrays.xla import PLATFORMS, Target
 from qjax._autodiff.host import run_on_host
-from qjax._autodiff.rule import Rule
+from qjax._autodiff.rule import HostRule, Rule
 from qjax._autodiff.sweep_call import (
     Role,
     SweepCall,
@@ -81,11 +81,10 @@ def _inline(call: SweepCall, *arguments: Array) -> list[Array]:
 
 
 def _run_eagerly(*arguments: Array, call: SweepCall) -> list[Array]:
-    if jax.config.jax_disable_jit:  # pyright: ignore[reportAttributeAccessIssue]
-        return _inline(call, *arguments)
-    # NumPy warns of the NaN that an infinite angle gives, where JAX is silent.
-    with _precision_of(map(jax.typeof, arguments)), np.errstate(all="ignore"):
-        return run_on_host(call, arguments) or _run_compiled(call, *arguments)
+    is_jit_disabled = jax.config.jax_disable_jit  # pyright: ignore[reportAttributeAccessIssue]
+    run = _inline if is_jit_disabled else _run_compiled
+    with _precision_of(map(jax.typeof, arguments)):
+        return run_on_host(call, arguments) or run(call, *arguments)
 
 
 def _precision_of(avals: Iterable[Any]) -> Any:
@@ -142,6 +141,12 @@ def _jvp(primals: Any, tangents: Any, *, call: SweepCall) -> tuple[Any, Any]:
     if call.role is not Role.VALUE:
         return jax.jvp(lambda *w: _inline(call, *replaced(primals, wanted, w)), inputs, directions)
 
+    if isinstance(call.rule, HostRule):
+        # Outside `jit`, the `jax.vjp` below would take longer than a small simulation does.
+        outputs = call.replace(role=Role.FORWARD)(*primals)
+        tangent = call.replace(role=Role.TANGENT, wanted=wanted)
+        return outputs[:1], tangent(*primals, *outputs, *directions)
+
     call = call.replace(wanted=wanted)
     result, pullback = jax.vjp(
         lambda *w: _adjoint_method(call, replaced(primals, wanted, w)), *inputs
@@ -156,9 +161,11 @@ def _transpose(cotangents: Any, *arguments: Any, call: SweepCall) -> list[Any]:
     if call.role is not Role.TANGENT:
         return _transpose_linear(cotangents, arguments, call)
     first_tangent = len(arguments) - len(call.wanted)
-    residuals = slice(call.num_operands, first_tangent)
+    residuals = slice(0 if call.pullback is None else call.num_operands, first_tangent)
 
     def pull(cotangent: Array, *residuals: Array) -> list[Array]:
+        if call.pullback is None:
+            return call.replace(role=Role.BACKWARD, outer=())(*residuals, cotangent)
         return list(call.pullback.unflatten(residuals)(cotangent))
 
     def under(vmap: Vmap, function: Callable[..., list[Array]]) -> Callable[..., list[Array]]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from jax.core import Tracer
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -19,6 +20,10 @@ class Surroundings:
 
 def probe_surroundings(arrays: Sequence[Any]) -> Surroundings:
     """Binds a primitive with no results, whose rules only take notes as it passes through them."""
+    # Under `grad` alone a tracer knows its value, which is far quicker to ask for.
+    values = [x.to_concrete_value() if isinstance(x, Tracer) else x for x in arrays]
+    if all(value is not None for value in values):
+        return Surroundings(values)
     found = Surroundings()
     _probe_p.bind(*arrays, found=found)
     return found

@@ -47,25 +47,26 @@ class Rule(Protocol):
 class HostRule(abc.ABC):
     """A `Rule` with a second pair of sweeps, for concrete arrays; see `host`.
 
-    Its operands may have any dtype, and its only output is its result.
+    Its operands may have any dtype. On the host, each array has a last axis of samples, whose size
+    is 1 if they share it.
     """
 
-    @property
     @abc.abstractmethod
-    def result_dtype(self) -> np.dtype: ...
+    def dtypes(self) -> Sequence[np.dtype]:
+        """Of the arrays whose shapes `shapes` gives."""
 
     @abc.abstractmethod
-    def accepts(self, samples: int, is_backward: bool) -> bool:
+    def accepts(self, operands: Sequence[np.ndarray], samples: int, is_backward: bool) -> bool:
         """Whether to run this sweep on the host. It is asked once before each."""
 
     @abc.abstractmethod
-    def forward_on_host(self, operands: Sequence[np.ndarray], samples: int) -> np.ndarray: ...
+    def forward_on_host(self, operands: Sequence[np.ndarray], samples: int) -> list[np.ndarray]: ...
 
     @abc.abstractmethod
     def backward_on_host(
         self,
         operands: Sequence[np.ndarray],
-        result: np.ndarray,
+        outputs: Sequence[np.ndarray],
         cotangent: np.ndarray,
         wanted: Sequence[int],
         samples: int,

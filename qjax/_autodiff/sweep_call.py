@@ -46,7 +46,8 @@ class SweepCall:
     # A vmap around the derivative is a leading axis. The outermost comes first.
     outer: tuple[Vmap, ...] = ()
     wanted: tuple[int, ...] = ()  # the operands that are differentiated
-    pullback: Any = None  # the structure of the residuals of a TANGENT
+    # The structure of a TANGENT's residuals, or None if they are just the outputs of FORWARD.
+    pullback: Any = None
 
     # JAX's caches hold a callable parameter weakly, so they do not keep its rule's plans alive.
     def __call__(self, *arguments: Any) -> list[Array]:
@@ -102,9 +103,11 @@ def result_types(*avals: Any, call: SweepCall) -> list[Any]:
     if call.role is Role.BACKWARD:
         return list(map(like_operand, call.wanted))
     shapes = call.rule.shapes() if call.role is Role.FORWARD else call.rule.shapes()[:1]
-    state = avals[call.num_operands - 1]
-    dtype = call.rule.result_dtype if isinstance(call.rule, HostRule) else state.dtype
-    return [make([*map(_Axis, shape), *inner], dtype) for shape in shapes]
+    if isinstance(call.rule, HostRule):
+        dtypes = call.rule.dtypes()
+    else:
+        dtypes = [avals[call.num_operands - 1].dtype] * len(shapes)  # that of the state
+    return [make([*map(_Axis, shape), *inner], dtype) for shape, dtype in zip(shapes, dtypes)]
 
 
 def evaluate(call: SweepCall, target: Target, *arguments: Array) -> list[Array]:

@@ -10,7 +10,7 @@ from qjax._arrays.planes import as_dtype
 from qjax._arrays.xla import HIGHEST
 from qjax._backends.direct import DirectBackend
 from qjax._backends.fused.backend import FusedBackend
-from qjax._backends.general.backend import run_general, takes_call
+from qjax._backends.general.backend import general_rule, run_general
 from qjax._backends.protocol import Backend, Job
 from qjax._backends.sharded import ShardedBackend
 from qjax._caching import bounded_jit
@@ -23,6 +23,7 @@ BACKENDS: tuple[Backend, ...] = (ShardedBackend(), DirectBackend(), FusedBackend
 
 
 def choose_backend(job: Job) -> Backend:
+    """The back end that compiles `job`."""
     backend = next(backend for backend in BACKENDS if backend.suits(job))
     backend.check_limits(job)
     return backend
@@ -30,8 +31,8 @@ def choose_backend(job: Job) -> Backend:
 
 def simulate(job: Job, operands: list[Array], initial: Array | None, numbers: Any) -> Array:
     """Runs a job: outside `jit` on the general back end, until that has repaid compiling it."""
-    if takes_call(job, operands, initial, numbers):
-        return run_general(job, operands, initial, numbers, simulate, simulate_compiled)
+    if rule := general_rule(job, operands, initial, numbers, simulate_compiled):
+        return run_general(rule, job, operands, initial, numbers)
     return simulate_compiled(job, operands, initial, numbers)
 
 

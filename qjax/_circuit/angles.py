@@ -1,7 +1,8 @@
 """A circuit's angles as one vector, in time order."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import jax
 import numpy as np
 
 from qjax._circuit.actions import ArrayAction
-from qjax._circuit.gate import Gate
+from qjax._circuit.gate import Form, Gate
 from qjax._circuit.nodes import Node, Repeat, Stacked, unstack
 from qjax._circuit.values import (
     array_module,
@@ -85,9 +86,10 @@ def without_views(tree: Any) -> Any:
 
 def _angles_a_gate(gate: Gate) -> int:
     """A gate has only angles, or only arrays."""
-    if not gate.parameters or len(gate) == 0:
+    form = gate.form
+    if not gate.parameters or not form.layer:
         return 0
-    first = gate.form.factors(len(gate.form.layer[0]))[0]
+    first = form.factors(len(form.layer[0]))[0]
     return 0 if isinstance(first.action, ArrayAction) else len(gate.parameters)
 
 
@@ -100,61 +102,97 @@ def _count_angles(nodes: Iterable[Node]) -> int:
     )
 
 
-def _map_angles(
-    change: Callable[[Gate, list[Places]], Gate],
-    nodes: Iterable[Node],
-    start: int = 0,
-    loops: tuple[Stride, ...] = (),
+class AngleLayout:
+    """Where the angles of some nodes are in their vector, which has `size` entries.
+
+    `placed` has each gate as written, with the places of its parameters if those are angles. It
+    leaves out the gates of a `repeat` that has no passes.
+    """
+
+    def __init__(self, nodes: tuple[Node, ...]) -> None:
+        self.nodes = nodes
+        self.placed: list[tuple[Gate, list[Places]]] = []
+        self.size = self._place(nodes, 0, ())
+
+    def _place(self, nodes: Iterable[Node], start: int, loops: tuple[Stride, ...]) -> int:
+        """Lays `nodes` out from the entry `start`, and returns the entry after them."""
+        for node in nodes:
+            if isinstance(node, Repeat):
+                length, size, backward = node.times, _count_angles(node.body), node.reverse
+            elif node.parameters:
+                length, size, backward = len(node), _angles_a_gate(node), node.form.inverse
+            else:
+                self.placed.append((node, []))
+                continue
+            # Under `adjoint`, the pass or the gate numbered 0 comes last in time.
+            first, step = (start + (length - 1) * size, -size) if backward else (start, size)
+            if not isinstance(node, Repeat):
+                layer = Stride(length, step) if node.form.is_layer else None
+                self.placed.append((node, [Places(first + i, loops, layer) for i in range(size)]))
+            elif length:
+                self._place(node.body, first, (*loops, Stride(length, step, node.nesting)))
+            start += length * size
+        return start
+
+    def each_places(self) -> Iterator[list[Places]]:
+        return (places for _, places in self.placed)
+
+    def checked(self, angles: Any) -> Any:
+        """`angles` as a vector of this layout."""
+        vector = as_reals(angles, "angles of with_angles")
+        if np.shape(vector) != (self.size,):
+            is_batch = np.ndim(vector) > 1
+            hint = "Use jax.vmap for a batch." if is_batch else "Start from circuit.angles."
+            raise ValueError(
+                f"angles of with_angles must have shape ({self.size},), an entry for each angle of "
+                f"each gate, but has shape {np.shape(vector)}. {hint}"
+            )
+        return vector
+
+    def without_angles(self) -> tuple[Node, ...]:
+        """The nodes with None for each angle."""
+        return _with_parameters(self.nodes, self.each_places(), lambda places: None)
+
+    def with_vector(self, vector: Any) -> tuple[Node, ...]:
+        """The nodes with their angles read from `vector`."""
+        if is_traced(vector) or np.shape(vector) != (self.size,):
+            read = functools.partial(AngleView, vector, self.size)
+            return _with_parameters(self.nodes, self.each_places(), read)
+
+        on_host = np.asarray(vector)  # NumPy slices for nothing, and leaves ordinary gates.
+
+        def sliced(places: Places) -> Any:
+            return AngleView(on_host, self.size, places).sliced()
+
+        return _with_parameters(self.nodes, self.each_places(), sliced)
+
+
+def _with_parameters(
+    nodes: Iterable[Node], each_places: Iterator[list[Places]], make: Callable[[Places], Any]
 ) -> tuple[Node, ...]:
-    """`nodes`, with `change(gate, places of each parameter)` for each gate that has angles."""
+    """`nodes`, with `make(places)` for each parameter that is an angle."""
     changed: list[Node] = []
     for node in nodes:
         if isinstance(node, Repeat):
-            length, size, backward = node.times, _count_angles(node.body), node.reverse
-        else:
-            length, size, backward = len(node), _angles_a_gate(node), node.form.inverse
-        if length * size == 0:
-            changed.append(node)
-            continue
-        # Under `adjoint`, the pass or the gate numbered 0 comes last in time.
-        first, step = (start + (length - 1) * size, -size) if backward else (start, size)
-        if isinstance(node, Repeat):
-            body = _map_angles(
-                change, node.body, first, (*loops, Stride(length, step, node.nesting))
-            )
-            changed.append(dataclasses.replace(node, body=body))
-        else:
-            layer = Stride(length, step) if node.form.is_layer else None
-            changed.append(change(node, [Places(first + i, loops, layer) for i in range(size)]))
-        start += length * size
+            if node.times:
+                body = _with_parameters(node.body, each_places, make)
+                node = dataclasses.replace(node, body=body)
+        elif all_places := next(each_places):
+            node = Gate(tuple(map(make, all_places)), _with_an_angle_a_gate(node.form))
+        changed.append(node)
     return tuple(changed)
 
 
-def replace_angles(nodes: tuple[Node, ...], angles: Any) -> tuple[Node, ...]:
-    vector, count = as_reals(angles, "angles of with_angles"), _count_angles(nodes)
-    if np.shape(vector) != (count,):
-        hint = "Use jax.vmap for a batch." if np.ndim(vector) > 1 else "Start from circuit.angles."
-        raise ValueError(
-            f"angles of with_angles must have shape ({count},), an entry for each angle of each "
-            f"gate, but has shape {np.shape(vector)}. {hint}"
-        )
-    if not is_traced(vector):
-        vector = np.asarray(vector)  # NumPy slices for nothing, and leaves ordinary gates.
-
-    def replace(gate: Gate, all_places: list[Places]) -> Gate:
-        views = [AngleView(vector, count, places) for places in all_places]
-        parameters = views if is_traced(vector) else [view.sliced() for view in views]
-        shapes = ((len(gate),) if gate.form.is_layer else (),) * len(views)
-        form = gate.form if gate.form.shapes == shapes else gate.form._replace(shapes=shapes)
-        return Gate(tuple(parameters), form)
-
-    return _map_angles(replace, nodes)
+def _with_an_angle_a_gate(form: Form) -> Form:
+    """`form`, for parameters that no two gates of a layer share."""
+    shapes = ((len(form.layer),) if form.is_layer else (),) * len(form.shapes)
+    return form if form.shapes == shapes else form._replace(shapes=shapes)
 
 
-def read_angles(nodes: tuple[Node, ...]) -> jax.Array:
+def read_angles(layout: AngleLayout) -> jax.Array:
     arrays: list[Any] = []
     starts: dict[int, int] = {}  # where each array starts, by its identity, once they are joined
-    sources = np.zeros(_count_angles(nodes), np.int32)
+    sources = np.zeros(layout.size, np.int32)
     plain: dict[int, float] = {}  # Python's numbers, by their place in the vector
     size = 0
 
@@ -178,12 +216,15 @@ def read_angles(nodes: tuple[Node, ...]) -> jax.Array:
         padded = [loop.length if loop.nesting in nestings else 1 for loop in places.loops]
         return found.reshape((*padded, *shape))
 
-    def record(gate: Gate, all_places: list[Places]) -> Gate:
-        owner = f"A {gate.name} of this circuit"
+    for gate, all_places in layout.placed:
+        if not all_places:
+            continue
         for value, shape, places in zip(gate.parameters, gate.form.shapes, all_places):
-            if type(value) is float and not places.strides:  # This is most of a loaded circuit.
+            is_one_number = not places.loops and not places.layer
+            if type(value) is float and is_one_number:  # This is most of a loaded circuit.
                 plain[places.start] = value
                 continue
+            owner = f"A {gate.name} of this circuit"
             # A single gate is treated as a layer of one.
             indices = places.indices() if places.layer else places.indices()[..., None]
             if type(value) is tuple:
@@ -192,9 +233,7 @@ def read_angles(nodes: tuple[Node, ...]) -> jax.Array:
             else:
                 found = locate(value, shape, places, owner)
                 sources[indices] = found if shape else found[..., None]
-        return gate
 
-    _map_angles(record, nodes)
     xp, dtype = array_module(arrays), real_dtype_of(arrays)
     sources[list(plain)] = positions(np.array(list(plain.values())))
     joined = xp.concatenate([xp.asarray(array, dtype).ravel() for array in arrays])

@@ -1,6 +1,8 @@
 """Circuits, and the functions that make gates from gates."""
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar, overload
@@ -9,7 +11,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from qjax._circuit.angles import read_angles, replace_angles
+from qjax._circuit.angles import AngleLayout, read_angles
 from qjax._circuit.gate import Gate
 from qjax._circuit.nodes import Node, Repeat
 from qjax._circuit.rope import Rope
@@ -44,15 +46,15 @@ class Circuit:
     def __init__(self, n: int, gates: "Gates" = ()) -> None:
         n = as_width(n, "The number of wires of a Circuit", MAX_CIRCUIT_WIRES)
         parts: list[tuple[Node, ...] | Rope[Node]] = []
-        for item in _unnested(gates):
-            # A circuit that is no wider has been checked, so extending one does not read it again.
-            if isinstance(item, Circuit) and item.num_wires <= n:
-                parts.append(item._gates)
+        for is_circuit, run in itertools.groupby(_unnested(gates), _is_circuit):
+            items: tuple[Any, ...] = tuple(run)
+            if not is_circuit:
+                parts.append(_checked_in_range(items, n))
                 continue
-            nodes = item.gates if isinstance(item, Circuit) else (item,)
-            for gate in all_gates(nodes):
-                check_in_range(gate.wires, n, gate.name)
-            parts.append(nodes)
+            # A circuit that is no wider has been checked, so extending one does not read it again.
+            for item in items:
+                is_wider = item.num_wires > n
+                parts.append(_checked_in_range(item.gates, n) if is_wider else item._gates)
         self.__dict__.update(num_wires=n, _gates=Rope(parts))
 
     @property
@@ -60,11 +62,11 @@ class Circuit:
         """Its gates, layers and repeats, in time order."""
         return self._gates.items()
 
-    def tree_flatten(self) -> tuple[tuple[Node, ...], int]:
+    def tree_flatten(self) -> tuple[tuple[Any, ...], int]:
         return self.gates, self.num_wires
 
     @classmethod
-    def tree_unflatten(cls, num_wires: int, gates: Iterable[Node]) -> "Circuit":
+    def tree_unflatten(cls, num_wires: int, gates: Iterable[Any]) -> "Circuit":
         circuit = object.__new__(cls)
         circuit.__dict__.update(num_wires=num_wires, _gates=Rope([tuple(gates)]))
         return circuit
@@ -89,7 +91,7 @@ class Circuit:
         >>> qj.Circuit(2, [qj.RX(0.5, (0, 1)), qj.U2(1.0, 2.0, 0)]).angles
         Array([0.5, 0.5, 1. , 2. ], dtype=float32)
         """
-        return read_angles(self.gates)
+        return read_angles(self._layout)
 
     def with_angles(self, angles: ArrayLike) -> "Circuit":
         """This circuit with its angles taken from a vector, in the order of `angles`.
@@ -102,7 +104,18 @@ class Circuit:
         >>> jax.grad(energy)(circuit.angles).round(3) + 0
         Array([1., 0.], dtype=float32)
         """
-        return Circuit.tree_unflatten(self.num_wires, replace_angles(self.gates, angles))
+        vector = self._layout.checked(angles)
+        if self._layout.size == 0:
+            return self
+        return CircuitWithAngles.tree_unflatten(self.num_wires, (self, vector))
+
+    @functools.cached_property
+    def _layout(self) -> AngleLayout:
+        return AngleLayout(self.gates)
+
+    @functools.cached_property
+    def _without_angles(self) -> "Circuit":
+        return Circuit.tree_unflatten(self.num_wires, self._layout.without_angles())
 
     def on(self, wires: LayerLike) -> "Circuit":
         """This circuit with its wire `i` on `wires[i]`; given a list of tuples, once on each.
@@ -146,8 +159,52 @@ class Circuit:
         return draw_svg(self)
 
 
+@jax.tree_util.register_pytree_node_class
+class CircuitWithAngles(Circuit):
+    """What `with_angles` gives: a `template` whose angles are replaced by those of `vector`.
+
+    It runs without making its gates, and as a pytree it holds the vector once.
+    """
+
+    template: Circuit
+    vector: Any
+
+    @property
+    def template_layout(self) -> AngleLayout:
+        return self.template._layout
+
+    @functools.cached_property
+    def _gates(self) -> Rope[Node]:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return Rope([self.template_layout.with_vector(self.vector)])
+
+    def with_angles(self, angles: ArrayLike) -> Circuit:
+        return self.template.with_angles(angles)
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], int]:
+        return (self.template._without_angles, self.vector), self.num_wires
+
+    @classmethod
+    def tree_unflatten(cls, num_wires: int, gates: Iterable[Any]) -> Circuit:
+        circuit, (template, vector) = object.__new__(cls), gates
+        circuit.__dict__.update(num_wires=num_wires, template=template, vector=vector)
+        return circuit
+
+
 Gates = Gate | Repeat | Circuit | Iterable["Gates"]
 _Single = TypeVar("_Single", Gate, Repeat, Circuit)
+
+
+def _is_circuit(item: Node | Circuit) -> bool:
+    return isinstance(item, Circuit)
+
+
+def _checked_in_range(nodes: tuple[Node, ...], num_wires: int) -> tuple[Node, ...]:
+    for gate in all_gates(nodes):
+        # Listing a gate's distinct wires is slow, and only an error needs them.
+        for wires in (gate.form.controls, *gate.form.layer):
+            if wires and max(wires) >= num_wires:
+                check_in_range(gate.wires, num_wires, gate.name)
+    return nodes
 
 
 def check_circuit(value: Any) -> None:
@@ -168,7 +225,7 @@ def _unnested(gates: Gates) -> Iterator[Node | Circuit]:
     pending: list[Iterator[Any]] = [iter([gates])]
     while pending:
         for item in pending[-1]:
-            if isinstance(item, Gate | Repeat | Circuit):
+            if isinstance(item, (Gate, Repeat, Circuit)):
                 yield item
             elif is_sequence(item):
                 pending.append(iter(item))

@@ -15,6 +15,8 @@ from qjax._circuit.observables import Measurable, Observable
 from qjax._circuit.values import as_reals, is_traced
 from qjax._circuit.wires import LayerLike, Wires, as_layer
 
+_ONLY_FLOATS = frozenset({float, np.float64, np.float32})
+
 
 class Factor(NamedTuple):
     """An action on all of a gate's wires, and which of the gate's parameters it takes."""
@@ -51,13 +53,14 @@ class GateType:
 
     def build(self, angles: tuple[Any, ...], wires: LayerLike, option: Any = None) -> "Gate":
         layer, is_layer = as_layer(wires, self.num_wires, self.name)
-        angles = tuple(self._as_angle(angle, len(layer)) for angle in angles)
-        shapes = tuple(() if type(angle) is tuple else np.shape(angle) for angle in angles)
+        shapes = ((),) * len(angles)
+        # Plain floats need no checks, which would take longer than the rest of a gate.
+        if not _ONLY_FLOATS.issuperset(map(type, angles)):
+            angles = tuple(self._as_angle(angle, len(layer)) for angle in angles)
+            shapes = tuple(() if type(angle) is tuple else np.shape(angle) for angle in angles)
         return Gate(angles, Form(self, layer, is_layer, shapes, option))
 
     def _as_angle(self, angle: Any, count: int) -> Any:
-        if type(angle) is float:  # The checks below would take longer than the rest of a gate.
-            return angle
         what = f"An angle of {self.name}"
         # A list stays a list of scalars: stacking would make them all per-sample if one is.
         if isinstance(angle, list | tuple) and all(np.ndim(item) == 0 for item in angle):
@@ -103,11 +106,11 @@ class Form(NamedTuple):
 
     def factors(self, width: int) -> tuple[Factor, ...]:
         """The factors of one gate, in time order, on its controls and then its `width` wires."""
-        return _factors(self.type, width, self.option, self.inverse, self.control_values)
+        return gate_factors(self.type, width, self.option, self.inverse, self.control_values)
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def _factors(
+def gate_factors(
     gate_type: GateType, width: int, option: Any, inverse: bool, controls: str
 ) -> tuple[Factor, ...]:
     factors = gate_type.factors(width, option)

@@ -75,7 +75,10 @@ def as_wires(value: Any, owner: str) -> Wires:
 def _is_one_plain_gate(wires: Any, width: int | None) -> bool:
     if type(wires) is not tuple or len(wires) != width or not wires:
         return False
-    return all(type(wire) is int and wire >= 0 for wire in wires) and len(set(wires)) == width
+    for wire in wires:
+        if type(wire) is not int or wire < 0:
+            return False
+    return width == 1 or len(set(wires)) == width
 
 
 def as_layer(value: Any, width: int | None, owner: str) -> tuple[tuple[Wires, ...], bool]:

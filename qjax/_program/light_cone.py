@@ -28,10 +28,10 @@ def _is_seen(op: Op, cone: dict[int, str]) -> bool:
     # A matrix stays wherever it is: it, or the direction of its gradient, may change the norm.
     if isinstance(op.action, ArrayAction) and op.action.holds_matrices:
         return True
-    return any(
-        wire in cone and basis != "I" and (basis == NO_BASIS or cone[wire] != basis)
-        for wire, basis in zip(op.wires, op.action.bases)
-    )
+    for wire, basis in zip(op.wires, op.action.bases):
+        if wire in cone and basis != "I" and (basis == NO_BASIS or cone[wire] != basis):
+            return True
+    return False
 
 
 def _body_in_cone(loop: OpLoop, cone: dict[int, str]) -> tuple[Item, ...]:

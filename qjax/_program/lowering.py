@@ -2,11 +2,13 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from qjax._caching import kept_with_first_argument
 from qjax._circuit.actions import Action, ArrayAction, Rotation
+from qjax._circuit.gate import GateType, gate_factors
 from qjax._circuit.wires import Wires
 from qjax._program.light_cone import light_cone
 from qjax._program.operations import Item, Op, OpLoop, all_ops, select_passes
@@ -47,31 +49,47 @@ def lower(program: Program) -> LoweredProgram:
     return LoweredProgram(items, wires, program.operands, program.from_zero, measured)
 
 
-def _operations(gates: Iterable[PackedGate | PackedRepeat]) -> Iterator[Item]:
+def _operations(gates: Iterable[PackedGate | PackedRepeat]) -> list[Item]:
+    items: list[Item] = []
     for gate in gates:
         if isinstance(gate, PackedGate):
-            indices = range(len(gate.form.layer))
-            for index in reversed(indices) if gate.form.inverse else indices:
-                yield from _one_gate(gate, index)
+            _add_layer(gate, items)
             continue
         body = tuple(_operations(gate.body))
         if gate.reverse:
             body = select_passes(body, gate.nesting, gate.times - 1, -1)
         if body:
-            yield OpLoop(body, gate.times, gate.nesting)
+            items.append(OpLoop(body, gate.times, gate.nesting))
+    return items
 
 
-def _one_gate(layer: PackedGate, index: int) -> Iterator[Op]:
-    form = layer.form
-    wires = form.controls + form.layer[index]
-    refs = [ref if isinstance(ref, Ref) else ref[index] for ref in layer.parameters]
-    gates = 1
-    for action, parameter in form.factors(len(form.layer[index])):
+def _add_layer(layer: PackedGate, items: list[Item]) -> None:
+    form, parameters = layer
+    for index in form.time_order:
+        own_wires = form.layer[index]
+        parts = _gate_parts(
+            form.type, form.option, form.inverse, form.control_values, form.controls + own_wires
+        )
+        for op, parameter, number in parts:
+            if parameter is not None:
+                refs = parameters[parameter]
+                ref = refs if isinstance(refs, Ref) else refs[index]
+                op = Op(op.action, op.wires, ref.shifted(number) if number else ref, op.gates)
+            items.append(op)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _gate_parts(
+    gate_type: GateType, option: Any, inverse: bool, control_values: str, wires: Wires
+) -> tuple[tuple[Op, int | None, int], ...]:
+    """One gate's operations, each with the parameter that it reads and the item of that."""
+    width, parts = len(wires) - len(control_values), []
+    for action, parameter in gate_factors(gate_type, width, option, inverse, control_values):
         for number, (part, positions) in enumerate(_elementary_parts(action)):
-            ref = None if parameter is None else refs[parameter].shifted(number)
             # A global phase has no wire, and rides on the first.
-            yield Op(part, tuple(wires[position] for position in positions) or (0,), ref, gates)
-            gates = 0
+            own_wires = tuple(wires[position] for position in positions) or (0,)
+            parts.append((Op(part, own_wires, gates=0 if parts else 1), parameter, number))
+    return tuple(parts)
 
 
 @functools.lru_cache(maxsize=1 << 14)

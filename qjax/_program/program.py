@@ -5,7 +5,8 @@ This runs on every call outside `jit`, so it leaves each layer whole and does li
 
 import functools
 import math
-from collections.abc import Iterable, Mapping
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,8 +14,8 @@ import jax
 import numpy as np
 
 from qjax._circuit.actions import ArrayAction, ArrayKind
-from qjax._circuit.angles import AngleView
-from qjax._circuit.circuit import Circuit
+from qjax._circuit.angles import AngleView, Places
+from qjax._circuit.circuit import Circuit, CircuitWithAngles
 from qjax._circuit.gate import Form
 from qjax._circuit.guards import nan_unless_unitary
 from qjax._circuit.nodes import Node, Repeat, unstack
@@ -36,6 +37,9 @@ class Ref(NamedTuple):
 
     def shifted(self, items: int) -> "Ref":
         return Ref(self.operand, self.offset + items, self.strides)
+
+
+_FIRST_ITEM = Ref(0, 0)
 
 
 class PackedGate(NamedTuple):
@@ -81,14 +85,38 @@ class Program:
         return self._hash
 
 
+# The latest program of each circuit whose only numbers `with_angles` has replaced.
+_TEMPLATE_PROGRAMS: weakref.WeakKeyDictionary[Circuit, Program] = weakref.WeakKeyDictionary()
+
+
 def pack_circuit(
     circuit: Circuit, from_zero: bool = True, measured: Mapping[int, str] | None = None
 ) -> tuple[Program, list[Any]]:
     """A circuit's program, and its operands."""
+    bases = None if measured is None else tuple(sorted(measured.items()))
+    if isinstance(circuit, CircuitWithAngles):
+        return _pack_with_angles(circuit, from_zero, bases)
     packer = Packer()
     gates = _pack_nodes(circuit.gates, packer, {})
-    bases = None if measured is None else tuple(sorted(measured.items()))
     return Program(circuit.num_wires, gates, packer.types(), from_zero, bases), packer.operands()
+
+
+def _pack_with_angles(
+    circuit: CircuitWithAngles, from_zero: bool, bases: tuple[tuple[int, str], ...] | None
+) -> tuple[Program, list[Any]]:
+    """The vector is the first operand. A training loop packs the gates only at its first step."""
+    packer, template, layout = Packer(), circuit.template, circuit.template_layout
+    owner = "The vector of angles of this circuit"
+    check_unbatched(circuit.vector, (layout.size,), owner)
+    check_still_real(circuit.vector, owner)
+    packer.add(circuit.vector)
+    program = _TEMPLATE_PROGRAMS.get(template)
+    if program is None or (program.from_zero, program.measured) != (from_zero, bases):
+        gates = _pack_nodes(template.gates, packer, {}, layout.each_places())
+        program = Program(circuit.num_wires, gates, packer.types(), from_zero, bases)
+        if all(places or not gate.parameters for gate, places in layout.placed):
+            _TEMPLATE_PROGRAMS[template] = program
+    return program, packer.operands()
 
 
 class Packer:
@@ -141,15 +169,27 @@ class Packer:
 
 
 def _pack_nodes(
-    nodes: Iterable[Node], packer: Packer, passes: dict[int, int]
+    nodes: Iterable[Node],
+    packer: Packer,
+    passes: dict[int, int],
+    each_places: Iterator[list[Places]] | None = None,
 ) -> tuple[PackedGate | PackedRepeat, ...]:
-    """The structure of `nodes`. `passes` has the length of each enclosing repeat, by nesting."""
+    """The structure of `nodes`. `passes` has the length of each enclosing repeat, by nesting.
+
+    `each_places` says, gate by gate, where in the first operand to read angles instead.
+    """
     packed: list[PackedGate | PackedRepeat] = []
     for node in nodes:
         if isinstance(node, Repeat):
             if node.times:
-                body = _pack_nodes(node.body, packer, passes | {node.nesting: node.times})
+                own_passes = passes | {node.nesting: node.times}
+                body = _pack_nodes(node.body, packer, own_passes, each_places)
                 packed.append(PackedRepeat(body, node.times, node.nesting, node.reverse))
+        elif each_places and (all_places := next(each_places)):
+            refs = tuple([_refs_at(_FIRST_ITEM, places) for places in all_places])
+            packed.append(PackedGate(node.form, refs))
+        elif node.form.layer and not node.parameters:
+            packed.append(PackedGate(node.form, ()))
         elif node.form.layer:
             parameters = tuple(
                 _pack_parameter(value, shape, node.form, packer, passes)
@@ -166,6 +206,8 @@ def _pack_nodes(
 def _pack_parameter(
     value: Any, shape: Shape, form: Form, packer: Packer, passes: dict[int, int]
 ) -> Any:
+    if type(value) is float and not shape:  # This is most of a loaded circuit.
+        return packer.add(value)
     if type(value) is tuple:
         return tuple(_pack_parameter(entry, (), form, packer, passes) for entry in value)
     if isinstance(value, AngleView):
@@ -205,8 +247,13 @@ def _pack_array(
 def _pack_view(view: AngleView, form: Form, packer: Packer, passes: dict[int, int]) -> Any:
     """The whole vector is one operand, however many gates read it."""
     whole = _pack_array(view.vector, (view.size,), (), False, form, packer, passes)
-    start, loops, layer = view.places
-    own_strides = tuple((loop.nesting, loop.step) for loop in loops)
+    return _refs_at(whole, view.places)
+
+
+def _refs_at(whole: Ref, places: Places) -> Ref | tuple[Ref, ...]:
+    """The references of a parameter that has these `places` in the vector at `whole`."""
+    start, loops, layer = places
+    own_strides = tuple((loop.nesting, loop.step) for loop in loops) if loops else ()
     ref = Ref(whole.operand, whole.offset + start, whole.strides + own_strides)
     if layer is None:
         return ref

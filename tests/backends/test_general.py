@@ -3,11 +3,12 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pennylane as qml
 import pytest
 
 import qjax as qj
 from qjax._backends import choice
-from qjax._backends.general import ledger, rules
+from qjax._backends.general import ledger, programs, rule
 from tests import oracle
 from tests.oracle import close, count_compiles
 
@@ -16,7 +17,7 @@ pytestmark = [
     pytest.mark.skipif(jax.default_backend() != "cpu", reason="it runs on a CPU only"),
 ]
 N = 5
-NAMES = [name for name in oracle.SIGNATURES if name not in ("ECR", "Operator", "Diagonal")]
+ROW_NAMES = [name for name in oracle.SIGNATURES if name not in ("ECR", "Operator")]
 
 
 @pytest.fixture(autouse=True)
@@ -34,16 +35,26 @@ def mean(state, terms):
     return np.vdot(state, oracle.dense(terms, N) @ state).real
 
 
+def random_specs(rng, n, count):
+    """Every kind of gate, less the matrices that are wider than a window."""
+    return [
+        spec
+        for spec in oracle.random_specs(rng, n, count, 4)
+        if spec.name in ROW_NAMES or len(spec.controls + spec.wires) <= 4
+    ]
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_random_circuits(seed, compiled):
     rng = np.random.default_rng(seed)
-    specs, terms = oracle.random_specs(rng, N, 150, 4, NAMES), oracle.random_terms(rng, N, 9)
+    # A circuit with matrices runs in windows, and one so small without them runs row by row.
+    specs = random_specs(rng, N, 150) if seed < 2 else oracle.random_specs(rng, N, 99, 4, ROW_NAMES)
+    terms = oracle.random_terms(rng, N, 9)
     initial = oracle.random_state(rng, N) if seed % 2 else None
 
     def loss(angles):
-        return qj.expval(
-            oracle.build(specs, N, angles), angles[0] * qj.PauliSum(terms), initial=initial
-        )
+        observable = angles[0] * qj.PauliSum(terms)
+        return qj.expval(oracle.build(specs, N, angles), observable, initial=initial)
 
     def reference(angles):
         return angles[0] * mean(oracle.run(specs, N, angles, initial), terms)
@@ -87,7 +98,7 @@ TRANSFORMATIONS = {
         False,
     ),
     "jacrev": (jax.jacrev(model, EVERYTHING), (), False),
-    "jacfwd": (jax.jacfwd(model, (0, 1)), (), True),
+    "jacfwd": (jax.jacfwd(model, (0, 1)), (), False),
     "hessian": (jax.hessian(total, 1), (), True),
     "grad of grad": (jax.grad(jax.grad(total, 1)), (), True),
 }
@@ -106,7 +117,7 @@ def test_transformations_agree_with_jit(name, rng, compiled):
 
 @pytest.mark.single
 def test_every_verb_in_single_precision(rng):
-    specs, angles = oracle.random_specs(rng, N, 400, 4, NAMES), rng.normal(size=4)
+    specs, angles = random_specs(rng, N, 400), rng.normal(size=4)
     circuit, state = oracle.build(specs, N, angles), oracle.run(specs, N, angles)
     assert qj.state(circuit).dtype == np.complex64
     close(qj.unitary(circuit)[:, 0], state, 1e-5)
@@ -118,6 +129,82 @@ def test_every_verb_in_single_precision(rng):
     assert qj.state(circuit, np.zeros((0, 2**N))).shape == (0, 2**N)
 
 
+READOUTS = {
+    "probs": lambda circuit, _: qj.probs(circuit, (3, 0, 4)),
+    "means": qj.expval,
+    "variances": qj.variance,
+}
+
+
+@pytest.mark.parametrize("name", READOUTS)
+def test_readouts_and_their_gradients(name, rng, compiled):
+    specs, terms = random_specs(rng, N, 25), oracle.random_terms(rng, N, 20)
+    matrix = oracle.random_state(rng, 2, (4,))
+    matrix, values = matrix + matrix.conj().T, rng.normal(size=2)
+    product = qj.Hermitian(matrix, (3, 1)) @ qj.DiagonalObservable(values, 0) @ qj.Y(4)
+    factors = qml.Hermitian(matrix, (3, 1)) @ qml.Hermitian(np.diag(values), 0) @ qml.Y(4)
+    dense_product, dense_sum = qml.matrix(factors, range(N)), oracle.dense(terms, N)
+
+    def result(angles):
+        observables = [angles[0] * product + qj.PauliSum(terms), angles[1] * qj.PauliSum(terms)]
+        return READOUTS[name](oracle.build(specs, N, angles), observables)
+
+    def reference(angles):
+        state = oracle.run(specs, N, angles)
+        if name == "probs":
+            return np.einsum("abcde->dae", abs(state.reshape((2,) * N)) ** 2).ravel()
+        images = np.array([angles[0] * dense_product + dense_sum, angles[1] * dense_sum]) @ state
+        means = (images @ state.conj()).real
+        return means if name == "means" else (abs(images) ** 2).sum(axis=1) - means**2
+
+    angles = rng.normal(size=4)
+    value, pull = jax.vjp(result, angles)
+    cotangent = rng.normal(size=value.shape)
+    close(value, reference(angles), 1e-10)
+    close(pull(cotangent)[0], oracle.differences(lambda v: reference(v) @ cotangent, angles), 1e-6)
+    assert not compiled
+
+
+def test_trained_matrices_and_tables_beside_per_sample_angles(rng, compiled):
+    def loss(matrix, table, x):
+        own = qj.Operator(matrix, (2, 0), unitary=True)
+        gates = [qj.H(range(3)), own, qj.MuxRY(table, (0, 2), 1), qj.RX(x, 1), qj.CNOT((1, 0))]
+        gates += [qj.ctrl(qj.adjoint(own), 1, [0]), qj.adjoint(qj.MuxRZ(table, (1, 0), 2))]
+        return qj.expval(qj.Circuit(3, gates), qj.Y(0) @ qj.X(2) + qj.Z(1))
+
+    matrix, table, xs = oracle.random_unitary(rng, 4), rng.normal(size=4), rng.normal(size=2)
+    by_matrix = jax.grad(loss, (0, 1))
+    by_sample = jax.vmap(jax.grad(loss, (1, 2)), (None, None, 0))
+
+    def gradients(matrix, table, xs):
+        return *by_matrix(matrix, table, xs[0]), *by_sample(matrix, table, xs)
+
+    found = gradients(matrix, table, xs)
+    assert not compiled
+    for ours, theirs in zip(found, jax.jit(gradients)(matrix, table, xs), strict=True):
+        close(ours, theirs)
+
+
+@pytest.mark.single
+def test_a_wide_circuit_runs_only_its_light_cone_in_windows(rng, compiled, monkeypatch):
+    monkeypatch.setattr(programs, "run_rows", None)
+    monkeypatch.setattr(ledger, "rows_time", lambda *_: 1.0)
+    specs = oracle.random_specs(rng, N, 200, 4, ["RX", "CRY", "CNOT", "IsingZZ", "Toffoli"], False)
+    angles, places = rng.normal(size=4), (29, 3, 17, 8, 0)
+
+    def outcome(angles):
+        circuit = qj.Circuit(30, [qj.H((1, 2)), oracle.build(specs, N, angles).on(places)])
+        return qj.probs(circuit, places)[5]
+
+    def reference(angles):
+        return abs(oracle.run(specs, N, angles)[5]) ** 2
+
+    value, gradient = jax.value_and_grad(outcome)(angles)
+    close(value, reference(angles), 1e-5)
+    close(gradient[0], oracle.differences(lambda t: reference([t, *angles[1:]]), angles[0]), 1e-4)
+    assert not compiled
+
+
 def test_a_real_initial_state_gets_a_real_gradient():
     gradient = jax.grad(lambda state: qj.expval(qj.Circuit(1, qj.S(0)), qj.Y(0), initial=state))
     close(gradient(np.array([0.6, 0.8])), [1.6, 1.2])
@@ -125,7 +212,7 @@ def test_a_real_initial_state_gets_a_real_gradient():
 
 def test_new_circuits_and_ragged_batches_compile_nothing(rng, caplog):
     def gradient(count, batch):
-        circuit = oracle.build(oracle.random_specs(rng, 4, count, 1, NAMES), 4, [0.3])
+        circuit = oracle.build(oracle.random_specs(rng, 4, count, 1, ROW_NAMES), 4, [0.3])
         observable, states = qj.PauliSum(oracle.random_terms(rng, 4, count)), np.ones((batch, 16))
         energy = lambda v: qj.expval(circuit.with_angles(v), observable, initial=states)  # noqa: E731
         _, pull = jax.vjp(energy, circuit.angles)
@@ -137,7 +224,7 @@ def test_new_circuits_and_ragged_batches_compile_nothing(rng, caplog):
 
 
 def test_a_structure_in_steady_use_is_compiled(monkeypatch, compiled):
-    monkeypatch.setattr(ledger, "_COMPILE_FORWARD", 4.5 * ledger.sweep_time(1, 2, False))
+    monkeypatch.setattr(ledger, "_COMPILE_FORWARD", 4.5 * (ledger.SWEEP + ledger.rows_time(1, 2)))
     counts = []
     for angle in np.arange(7.0):
         close(qj.state(qj.Circuit(1, qj.RY(angle, 0))), [np.cos(angle / 2), np.sin(angle / 2)])
@@ -147,13 +234,13 @@ def test_a_structure_in_steady_use_is_compiled(monkeypatch, compiled):
 
 def test_what_it_cannot_take_is_compiled(monkeypatch, compiled):
     close(qj.state(qj.Circuit(1, qj.Operator([[0, 0], [2, 0]], 0))), [0, 2])
-    close(qj.expval(qj.Circuit(30, qj.X(3)), qj.Z(3)), -1)
+    close(qj.variance(qj.Circuit(1, qj.X(0)), qj.Z(0), initial=np.array([2, 0])), 4 - 16)
     assert len(compiled) == 2
     wide = lambda t: qj.expval(qj.Circuit(12, qj.RY(t, range(12))), qj.Z(0))  # noqa: E731
     close(jax.vmap(wide)(np.ones(10**6)), np.full(10**6, np.cos(1)))
     assert len(compiled) == 3
     # The rows of a Jacobian show only when its backward sweep is evaluated.
-    monkeypatch.setattr(rules, "MOST_NUMBERS", 1024)
+    monkeypatch.setattr(rule, "MOST_NUMBERS", 1024)
     jacobian = jax.jacrev(lambda t: qj.state(qj.Circuit(1, qj.RY(t, 0))).real)(1.0)
     close(jacobian, [-np.sin(0.5) / 2, np.cos(0.5) / 2])
     assert len(compiled) > 3

@@ -1,59 +1,62 @@
 """Which calls the general back end takes, and how it runs them."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array, lax
+from jax.extend.backend import register_backend_cache
 
+from qjax._arrays.planes import MAX_WIRES
 from qjax._autodiff.host import are_on_one_cpu
 from qjax._autodiff.primitive import run_rule
 from qjax._autodiff.probe import probe_surroundings
-from qjax._autodiff.rule import Rule
-from qjax._backends.general.ledger import LEDGER, sweep_time
-from qjax._backends.general.rows import has_rows
-from qjax._backends.general.rules import (
-    GeneralEvolve,
-    GeneralMeans,
-    RunJob,
-    fits_host,
-)
+from qjax._backends.general.ledger import LEDGER
+from qjax._backends.general.readouts import HOST_READOUTS
+from qjax._backends.general.rows import CircuitRows
+from qjax._backends.general.rule import GeneralRule, RunJob
 from qjax._backends.protocol import Job
-from qjax._caching import kept_with_first_argument
-from qjax._circuit.values import is_traced
+from qjax._circuit.values import ROUNDINGS, is_traced
 from qjax._program.lowering import lower
-from qjax._program.operations import all_ops, count_ops
 from qjax._program.program import Program
 from qjax._readout.amplitudes import Amplitudes
-from qjax._readout.moments import Means, Variances
+from qjax._readout.moments import Variances
+from qjax._readout.observables import Numbers
 
-# Past this many, making rows in Python takes about as long as planning would.
-_MOST_ROWS = 50_000
-# Up to this many amplitudes times rows, it costs little to hold the wires outside a light cone.
-_CHEAP_WORK = 1 << 26
-_NO_STATE = np.ones(1, np.float32)
+# Each width compiles the general programs again, so a light cone is rounded up to one of a few.
+_NARROWEST_CONE, _CONE_STEP = 12, 4
+_FEWEST_WIRES_SAVED = 3
 
 
-def takes_call(job: Job, operands: list[Any], initial: Any, numbers: Any) -> bool:
-    """Whether to run `job` on these arrays now, and not to compile it."""
-    if job.mesh is not None or LEDGER.is_repaid(hash(job)) or not _is_eager_on_cpu():
-        return False
-    rows = _count_rows(job)
-    if rows is None or rows > _MOST_ROWS:
-        return False
-    arrays = jax.tree.leaves((operands, initial, numbers))
+def general_rule(
+    job: Job, operands: list[Any], initial: Any, numbers: Any, run_compiled: RunJob
+) -> GeneralRule | None:
+    """The rule that runs `job` on these arrays now, or None if the job is to be compiled."""
+    account = hash(job)
+    if job.mesh is not None or job.program.num_wires > MAX_WIRES or LEDGER.is_repaid(account):
+        return None
+    arrays = [x for x in jax.tree.leaves((operands, initial, numbers)) if isinstance(x, Array)]
+    if not _is_eager_on_cpu():
+        return None
     if not all(jax.typeof(array).sharding.mesh.empty for array in filter(is_traced, arrays)):
-        return False
-    found = probe_surroundings([array for array in arrays if isinstance(array, Array)])
+        return None
+    found = probe_surroundings(arrays)
     if found.values is None or not are_on_one_cpu(found.values):
-        return False
-    columns = math.prod((*found.vmap_sizes, *np.shape(initial)[:-1]))
-    if not fits_host(job.program.num_wires, rows, columns):
-        return False
-    seconds = sweep_time(rows, columns << job.program.num_wires, is_backward=False)
-    return not LEDGER.is_repaid(hash(job), more=seconds)
+        return None
+
+    rule = _rule(job, operands, initial, numbers, run_compiled)
+    samples = math.prod(found.vmap_sizes)
+    if rule is None or not rule.fits(samples):
+        return None
+    # Under `vmap`, any traced operand may be per-sample.
+    per_sample = [bool(found.vmap_sizes) and is_traced(operand) for operand in operands]
+    if any(flag and kind.is_complex for flag, kind in zip(per_sample, job.program.operands)):
+        return None
+    seconds = rule.time(per_sample, samples, is_backward=False)
+    return None if LEDGER.is_repaid(account, more=seconds) else rule
 
 
 def _is_eager_on_cpu() -> bool:
@@ -63,59 +66,72 @@ def _is_eager_on_cpu() -> bool:
     return not is_traced(made) and are_on_one_cpu([made])
 
 
-def _count_rows(job: Job) -> int | None:
-    """About how many rows the job has, or None if it cannot be written as rows."""
-    program, readout = job.program, job.readout
-    if not _has_evolution(program):
-        if not isinstance(readout, Means):
+def _rule(
+    job: Job, operands: list[Any], initial: Any, numbers: Any, run_compiled: RunJob
+) -> GeneralRule | None:
+    """For the whole job if the host can read it out, or else for its final state."""
+    account, program = hash(job), job.program
+    if not _is_read_on_host(job, operands, initial, numbers):
+        has_evolution = bool(program.gates) or program.from_zero
+        # A variance needs the norm that the circuit started from.
+        if not has_evolution or isinstance(job.readout, Variances):
             return None
-        has_arrays = any(product.arrays for each in readout.observables for product in each)
-        return None if has_arrays else readout.count_words()
-    if isinstance(readout, Variances):  # It needs the norm that the circuit started from.
+        program = dataclasses.replace(program, full_width=True)
+        job, numbers = dataclasses.replace(job, program=program, readout=Amplitudes()), ()
+    if (rows := _circuit_rows(program)) is None:
         return None
-    items = lower(_at_full_width(program)).items
-    if not all(has_rows(op.action) for op in all_ops(items)):
-        return None
-    idle_wires = program.num_wires - len({wire for op in all_ops(items) for wire in op.wires})
-    has_narrow_cone = program.from_zero and program.measured is not None and idle_wires > 2
-    rows = count_ops(items)
-    if has_narrow_cone and rows << program.num_wires > _CHEAP_WORK:
-        return None
-    return rows
+    states = () if initial is None else np.shape(initial)[:-1]
+    num_coefficients = len(numbers.coefficients) if numbers else 0
+    return GeneralRule(job, states, num_coefficients, account, run_compiled, rows)
 
 
-def _has_evolution(program: Program) -> bool:
-    return bool(program.gates) or program.from_zero
+def _is_read_on_host(job: Job, operands: list[Any], initial: Any, numbers: Any) -> bool:
+    if type(job.readout) not in HOST_READOUTS:
+        return False
+    if isinstance(numbers, Numbers) and any(map(is_traced, numbers.arrays)):
+        return False
+    if not isinstance(job.readout, Variances):
+        return True
+    # The host's variance is that of a normalised state, so no derivative may change the norm.
+    matrices = [x for x, kind in zip(operands, job.program.operands) if kind.is_complex]
+    if any(map(is_traced, [initial, *matrices])):
+        return False
+    return initial is None or _is_normalised(np.asarray(initial), job.real_dtype)
 
 
-@kept_with_first_argument
-def _at_full_width(program: Program) -> Program:
-    """Each new width of a light cone would compile the general programs again."""
-    return dataclasses.replace(program, full_width=True)
+def _is_normalised(states: np.ndarray, dtype: np.dtype) -> bool:
+    norms = np.square(np.abs(states.astype(complex))).sum(axis=-1)
+    return bool((np.abs(norms - 1) < ROUNDINGS * np.finfo(dtype).eps).all())
 
 
-def _run(rule: Rule, *operands: Any) -> Array:
-    # Left to itself, JAX compiles a copy for each new shape of NumPy array that a gradient keeps.
-    return run_rule(rule, *(x if isinstance(x, Array) else jax.device_put(x) for x in operands))
+# A training loop asks for the same rows at every step.
+@functools.lru_cache(maxsize=16)
+def _circuit_rows(program: Program) -> CircuitRows | None:
+    lowered, num_wires = lower(program), program.num_wires
+    width = max(_NARROWEST_CONE, len(lowered.wires) + -len(lowered.wires) % _CONE_STEP)
+    if width <= num_wires - _FEWEST_WIRES_SAVED:
+        return CircuitRows.of(lowered, tuple(sorted(lowered.wires)), width)
+    return CircuitRows.of(lowered, tuple(range(num_wires)), num_wires)
+
+
+@functools.cache
+def _no_state() -> Array:
+    return jax.device_put(np.ones(1, np.float32))
+
+
+register_backend_cache(_circuit_rows, "qjax's rows of gates")
+register_backend_cache(_no_state, "qjax's stand-in for a state")
 
 
 def run_general(
-    job: Job, operands: list[Any], initial: Any, numbers: Any, run: RunJob, run_compiled: RunJob
+    rule: GeneralRule, job: Job, operands: list[Any], initial: Any, numbers: Any
 ) -> Array:
-    """The circuit runs here. Its readout is then a job of its own, which goes back to `run`.
-
-    So a Hamiltonian that is measured after many different circuits is compiled when it has repaid
-    that itself.
-    """
-    program, states = job.program, () if initial is None else np.shape(initial)[:-1]
-    if not _has_evolution(program):
-        rule = GeneralMeans(job, states, hash(job), run_compiled)
-        return _run(rule, *numbers.coefficients, initial)
-
-    evolution = dataclasses.replace(job, program=_at_full_width(program), readout=Amplitudes())
-    rule = GeneralEvolve(evolution, states, hash(job), run_compiled)
-    final = _run(rule, *operands, _NO_STATE if initial is None else initial)
-    if isinstance(job.readout, Amplitudes):
-        return final
-    no_gates = Program(program.num_wires, (), (), from_zero=False, measured=None)
-    return run(dataclasses.replace(job, program=no_gates), [], final, numbers)
+    """Runs a job by its `general_rule`. A readout that the host lacks is compiled by itself."""
+    own_numbers = jax.tree.leaves(numbers) if rule.job is job else []
+    arrays = [*operands, *own_numbers, _no_state() if initial is None else initial]
+    # Left to itself, JAX compiles a copy for each new shape of NumPy array that a gradient keeps.
+    result = run_rule(rule, *(x if isinstance(x, Array) else jax.device_put(x) for x in arrays))
+    if rule.job is job:
+        return result
+    no_gates = Program(job.program.num_wires, (), (), from_zero=False, measured=None)
+    return rule.run_compiled(dataclasses.replace(job, program=no_gates), [], result, numbers)

@@ -5,22 +5,30 @@ takes at most twice the time of the better choice. The costs come from a model a
 so a program behaves the same on every run.
 """
 
+import math
 import threading
 
 from jax.extend.backend import register_backend_cache
 
 # These were fitted to timings on two cores of an AMD Zen 3. Only their ratios matter.
-_AMPLITUDE = 2.2e-9  # seconds for one row on one amplitude
-_ROW = 1.5e-6  # for a row's own share of the loop, and of its packing
-_SWEEP = 1.5e-3  # for the Python around one pass, beyond what a compiled program has
-_BACKWARD_PASSES = 3  # over the amplitudes: one on ψ, one on λ, and one for the gradient
+SWEEP = 1e-3  # seconds for the Python around a sweep, beyond what a compiled program has
+BACKWARD_FACTOR = 2.7  # A backward sweep undoes ψ and λ, and takes the gradient.
 _COMPILE_FORWARD, _COMPILE_GRADIENT = 0.6, 1.6
 _MOST_ACCOUNTS = 4096
 
 
-def sweep_time(rows: int, amplitudes: int, is_backward: bool) -> float:
-    passes = _BACKWARD_PASSES if is_backward else 1
-    return passes * _SWEEP + rows * (_ROW + passes * amplitudes * _AMPLITUDE)
+def rows_time(rows: int, amplitudes: int) -> float:
+    """Of a run of rows, forward. `amplitudes` counts those of every column."""
+    return 1e-4 + rows * (1e-6 + 1.5e-9 * amplitudes)
+
+
+def windows_time(windows: int, rows: int, amplitudes: int) -> float:
+    """Of a page of windows, forward. Most of the fixed time is the host's, for their matrices."""
+    return 3e-4 + 5e-6 * rows + windows * (3e-5 + 1.4e-9 * amplitudes)
+
+
+def words_time(passes: int, amplitudes: int) -> float:
+    return passes * (3e-6 + 2e-9 * amplitudes)
 
 
 class Ledger:
@@ -43,6 +51,10 @@ class Ledger:
             price = _COMPILE_GRADIENT if is_backward else price
             self._accounts[account] = spent + seconds, price
         return seconds < price
+
+    def close(self, account: int) -> None:
+        """Has the job compiled from now on."""
+        self.charge(account, math.inf, is_backward=False)
 
     def _touch(self, account: int) -> tuple[float, float]:
         """An account, moved to the end of the dict, so that the first is the longest unused."""

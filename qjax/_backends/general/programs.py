@@ -1,8 +1,8 @@
-"""The general programs: four loops over rows, each compiled once for a shape and dtype of state.
+"""The general programs: six loops, each compiled once for a shape and dtype of state.
 
-A state here is complex, of shape `(2**wires, samples)`. The rows come in pages of a fixed size,
-with their number as a traced bound. Callers pad the samples to a power of two, so that few shapes
-occur.
+A state here is complex, of shape `(2**wires, columns)`. What a loop runs over comes in pages of a
+fixed size, with the number in use as a traced bound. Callers pad the columns to a power of two, so
+that few shapes occur.
 """
 
 from collections.abc import Iterator
@@ -12,133 +12,248 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from qjax._arrays.xla import take_rows
+from qjax._arrays.indexing import outer_xor
+from qjax._arrays.sums import long_dot
+from qjax._arrays.xla import HIGHEST, take_rows
+from qjax._backends.general.rows import open_row
 from qjax._caching import bounded_jit
 from qjax._circuit.words import signed
 
 PAGE = 256  # rows: enough that a page's work outweighs a call, and few enough to pad cheaply
+WINDOW_PAGE = 32
 
 
-def _open_row(masks: Array, state: Array) -> tuple[Array, Array, Array]:
-    """Each amplitude's partner's index, whether the row touches it, and whether it is odd."""
-    flip, signs, tested, value = jnp.unstack(masks)
-    index = lax.iota(jnp.uint32, len(state))
-    is_touched = (index & tested == value) | ((index ^ flip) & tested == value)
-    is_odd = signed(1, index, signs, jnp.uint32(0), jnp.uint32(0), jnp) < 0
-    return index ^ flip, is_touched[:, None], is_odd[:, None]
-
-
-def _apply_row(masks: Array, factors: Array, state: Array) -> Array:
-    partners, is_touched, is_odd = _open_row(masks, state)
-    own, other = (jnp.where(is_odd, pair[1][None], pair[0][None]) for pair in factors)
-    return jnp.where(is_touched, own * state + other * take_rows(state, partners), state)
-
-
-def _apply_word(masks: Array, state: Array) -> Array:
-    """A word, but for its phase."""
-    partners, is_touched, is_odd = _open_row(masks, state)
-    moved = take_rows(state, partners)
-    return jnp.where(is_touched, jnp.where(is_odd, -moved, moved), 0)
-
-
-def _overlap(masks: Array, phase: Array, left: Array, state: Array) -> Array:
-    """`Re⟨left|phase · word|state⟩`."""
-    return (left.conj() * (phase * _apply_word(masks, state))).real.sum(axis=0)
-
-
-def _each_row(count: Array, body: Any, carry: Any) -> Any:
+def _loop(count: Array, body: Any, carry: Any) -> Any:
     return lax.fori_loop(jnp.zeros_like(count), count, body, carry)
 
 
-@bounded_jit()
-def _forward_page(count: Array, masks: Array, factors: Array, state: Array) -> Array:
-    return _each_row(count, lambda row, state: _apply_row(masks[row], factors[row], state), state)
-
-
-@bounded_jit()
-def _backward_page(
-    count: Array, masks: Array, factors: Array, phases: Array, state: Array, cotangent: Array
-) -> Any:
-    def undo(row: Array, carry: Any) -> Any:
-        state, cotangent, slopes = carry
-        slope = lax.cond(
-            phases[row] != 0,
-            lambda: _overlap(masks[row], phases[row], cotangent, state),
-            lambda: slopes[0],
-        )
-        state, cotangent = (_apply_row(masks[row], factors[row], x) for x in (state, cotangent))
-        return state, cotangent, lax.dynamic_update_index_in_dim(slopes, slope, row, 0)
-
-    slopes = jnp.zeros((PAGE, state.shape[1]), state.real.dtype)
-    return _each_row(count, undo, (state, cotangent, slopes))
-
-
-@bounded_jit()
-def _means_page(count: Array, masks: Array, phases: Array, state: Array) -> Array:
-    def measure(row: Array, means: Array) -> Array:
-        mean = _overlap(masks[row], phases[row], state, state)
-        return lax.dynamic_update_index_in_dim(means, mean, row, 0)
-
-    return _each_row(count, measure, jnp.zeros((PAGE, state.shape[1]), state.real.dtype))
-
-
-@bounded_jit()
-def _image_page(count: Array, masks: Array, weights: Array, state: Array, total: Array) -> Array:
-    def add(row: Array, total: Array) -> Array:
-        return total + weights[row][None] * _apply_word(masks[row], state)
-
-    return _each_row(count, add, total)
-
-
-def _pages(*columns: np.ndarray) -> Iterator[tuple[Any, ...]]:
-    """The number of rows on each page, and its part of each column, padded."""
-    for start in range(0, len(columns[0]), PAGE):
-        count, padded = min(PAGE, len(columns[0]) - start), []
+def _pages(size: int, *columns: np.ndarray) -> Iterator[tuple[Any, ...]]:
+    """The number of entries on each page, and its part of each column, padded."""
+    for start in range(0, len(columns[0]), size):
+        count, padded = min(size, len(columns[0]) - start), []
         for column in columns:
-            page = np.zeros((PAGE, *column.shape[1:]), column.dtype)
+            page = np.zeros((size, *column.shape[1:]), column.dtype)
             page[:count] = column[start : start + count]
             padded.append(page)
         yield np.int32(count), *padded
 
 
-def _for_samples(array: np.ndarray, state: np.ndarray) -> np.ndarray:
-    """`array` in the dtype of `state`, with an entry on its last axis for each of its samples."""
-    return np.broadcast_to(array.astype(state.dtype), (*array.shape[:-1], state.shape[-1]))
+def _for_columns(array: np.ndarray, dtype: np.dtype, state: np.ndarray) -> np.ndarray:
+    """`array` with an entry on its last axis for each column of `state`."""
+    return np.broadcast_to(array.astype(dtype), (*array.shape[:-1], state.shape[-1]))
+
+
+# Rows
+
+
+def _open(masks: Array, state: Array) -> tuple[Array, Array, Array]:
+    """Each amplitude's partner, whether the row touches it, and whether it is odd."""
+    index = lax.iota(jnp.uint32, len(state))
+    partners, is_touched, is_odd = open_row(jnp.unstack(masks), index, jnp)
+    return take_rows(state, partners), is_touched[:, None], is_odd[:, None]
+
+
+def _apply_row(masks: Array, factors: Array, state: Array) -> Array:
+    partners, is_touched, is_odd = _open(masks, state)
+    own, other = (jnp.where(is_odd, pair[1][None], pair[0][None]) for pair in factors)
+    return jnp.where(is_touched, own * state + other * partners, state)
+
+
+def _slope(masks: Array, phase: Array, dual: Array, state: Array) -> Array:
+    """`Re⟨λ|phase · word|ψ⟩`."""
+    partners, is_touched, is_odd = _open(masks, state)
+    terms = (dual.conj() * (phase * partners)).real
+    return jnp.where(is_touched, jnp.where(is_odd, -terms, terms), 0).sum(axis=0)
+
+
+@bounded_jit()
+def _forward_rows(count: Array, masks: Array, factors: Array, state: Array) -> Array:
+    return _loop(count, lambda row, state: _apply_row(masks[row], factors[row], state), state)
+
+
+@bounded_jit()
+def _backward_rows(
+    count: Array, masks: Array, factors: Array, phases: Array, state: Array, dual: Array
+) -> Any:
+    def undo(row: Array, carry: Any) -> Any:
+        state, dual, slopes = carry
+        slope = lax.cond(
+            phases[row] != 0,
+            lambda: _slope(masks[row], phases[row], dual, state),
+            lambda: slopes[0],
+        )
+        state, dual = (_apply_row(masks[row], factors[row], x) for x in (state, dual))
+        return state, dual, lax.dynamic_update_index_in_dim(slopes, slope, row, 0)
+
+    slopes = jnp.zeros((PAGE, state.shape[1]), state.real.dtype)
+    return _loop(count, undo, (state, dual, slopes))
 
 
 def run_rows(masks: np.ndarray, factors: np.ndarray, state: np.ndarray) -> np.ndarray:
     result: Any = state
-    for page in _pages(masks, _for_samples(factors, state)):
-        result = _forward_page(*page, result)
+    for page in _pages(PAGE, masks, _for_columns(factors, state.dtype, state)):
+        result = _forward_rows(*page, result)
     return np.asarray(result)
 
 
 def undo_rows(
     masks: np.ndarray, factors: np.ndarray, phases: np.ndarray, state: np.ndarray, dual: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The adjoint method: applies the rows to ψ and to λ, and gives the final λ.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The adjoint method: ψ and λ after the rows, and `Re⟨λ|phase · word|ψ⟩` before each row.
 
-    It also gives `Re⟨λ|phase · word|ψ⟩` before each row, which means nothing where the phase is 0.
+    That takes a pass over the state, so it is left out, and is zero, where the phase is zero.
     """
     pair: Any = state, dual
     slopes = [np.zeros((0, state.shape[1]))]
-    for count, *page in _pages(masks, _for_samples(factors, state), phases.astype(state.dtype)):
-        *pair, found = _backward_page(count, *page, *pair)
+    factors = _for_columns(factors, state.dtype, state)
+    for count, *page in _pages(PAGE, masks, factors, phases.astype(state.dtype)):
+        *pair, found = _backward_rows(count, *page, *pair)
         slopes.append(np.asarray(found)[:count])
-    return np.asarray(pair[1]), np.concatenate(slopes)
+    all_slopes = np.where(phases[:, None] != 0, np.concatenate(slopes), 0)
+    return np.asarray(pair[0]), np.asarray(pair[1]), all_slopes
 
 
-def word_means(masks: np.ndarray, phases: np.ndarray, state: np.ndarray) -> np.ndarray:
-    """`⟨ψ|word|ψ⟩`, as `(words, samples)`."""
-    means = [np.zeros((0, state.shape[1]))]
-    for count, *page in _pages(masks, phases.astype(state.dtype)):
-        means.append(np.asarray(_means_page(count, *page, state))[:count])
-    return np.concatenate(means)
+# Windows. Their loops hold a state as `(columns, 2**wires, 2)` reals, whose lowest wires are the
+# window's, since XLA's matmul is fastest so.
 
 
-def word_image(masks: np.ndarray, weights: np.ndarray, state: np.ndarray) -> np.ndarray:
-    """`Σ weight · word · ψ`, for weights that include the words' phases."""
-    total: Any = np.zeros_like(state)
-    for page in _pages(masks, _for_samples(weights, state)):
-        total = _image_page(*page, state, total)
+def _moved(bits: Array, state: Array) -> Array:
+    """`state`, with bit b of each amplitude's index taken from bit `bits[b]`."""
+
+    def table(bits: Array) -> Array:
+        index = lax.iota(jnp.uint32, 1 << len(bits))[:, None]
+        is_set = (index >> lax.iota(jnp.uint32, len(bits))[None]) & 1
+        return (is_set << bits[None]).sum(axis=1, dtype=jnp.uint32)
+
+    (columns, size, _), half = state.shape, len(bits) // 2
+    starts = lax.iota(jnp.uint32, columns) * np.uint32(size)
+    index = outer_xor([starts, table(bits[half:]), table(bits[:half])])
+    return take_rows(state.reshape(-1, 2), index).reshape(state.shape)
+
+
+def _times(state: Array, matrix: Array) -> Array:
+    rows = state.reshape(-1, len(matrix))
+    return jnp.matmul(rows, matrix, precision=HIGHEST).reshape(state.shape)
+
+
+@bounded_jit()
+def _forward_windows(count: Array, bits: Array, matrices: Array, state: Array) -> Array:
+    return _loop(count, lambda i, state: _times(_moved(bits[i], state), matrices[i]), state)
+
+
+@bounded_jit()
+def _backward_windows(count: Array, bits: Array, matrices: Array, state: Array, dual: Array) -> Any:
+    columns, side = len(state), matrices.shape[-1]
+
+    def outer_product(left: Array, right: Array) -> Array:
+        return jnp.einsum("cra,crb->cab", left, right, precision=HIGHEST)
+
+    def undo(i: Array, carry: Any) -> Any:
+        *pair, products = carry
+        state, dual = (_times(each, matrices[i]) for each in pair)
+        rows = [each.reshape(columns, -1, side) for each in (dual, state)]
+        product = long_dot(outer_product, rows[0], rows[1], (1, 1), side)
+        products = lax.dynamic_update_index_in_dim(products, product, i, 0)
+        return _moved(bits[i], state), _moved(bits[i], dual), products
+
+    products = jnp.zeros((WINDOW_PAGE, columns, side, side), state.dtype)
+    return _loop(count, undo, (state, dual, products))
+
+
+def _as_reals(state: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(state.T)[..., None].view(state.real.dtype)
+
+
+def _as_complex(reals: Array, like: np.ndarray) -> np.ndarray:
+    return np.asarray(reals).view(like.dtype)[..., 0].T
+
+
+def _real_factors(matrices: np.ndarray, state: np.ndarray) -> np.ndarray:
+    """What a row of amplitudes, as pairs of reals, is multiplied by to apply each matrix."""
+    transposed = matrices.mT.astype(state.dtype)
+    by_part = np.stack([transposed, 1j * transposed], axis=2)
+    side = 2 * matrices.shape[-1]
+    return np.ascontiguousarray(by_part).view(state.real.dtype).reshape(-1, side, side)
+
+
+def run_windows(bits: np.ndarray, matrices: np.ndarray, state: np.ndarray) -> np.ndarray:
+    """For each window of one page, moves the index's `bits` and then applies its matrix."""
+    (page,) = _pages(WINDOW_PAGE, bits.astype(np.uint32), _real_factors(matrices, state))
+    return _as_complex(_forward_windows(*page, _as_reals(state)), state)
+
+
+def undo_windows(
+    bits: np.ndarray, matrices: np.ndarray, state: np.ndarray, dual: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The adjoint method: ψ and λ before the windows, and `Σ conj(λ[a]) ψ[b]` at each's input."""
+    inverses = _real_factors(matrices[::-1].conj().mT, state)
+    ((count, *page),) = _pages(WINDOW_PAGE, np.argsort(bits[::-1]).astype(np.uint32), inverses)
+    *pair, found = _backward_windows(count, *page, _as_reals(state), _as_reals(dual))
+    by_part = np.asarray(found)[:count][::-1].copy().view(state.dtype)
+    products = by_part[:, :, ::2] - 1j * by_part[:, :, 1::2]
+    return _as_complex(pair[0], state), _as_complex(pair[1], state), products
+
+
+# Words. Those that flip the same bits share a pass. A word's sign at an index is the product of its
+# signs at the index's two halves, so a small matmul combines them.
+
+
+def _sign_tables(masks: Array, state: Array) -> tuple[Array, Array]:
+    """Each word's sign at each high half of an index, and at each low half."""
+    _, signs, tested, value = jnp.unstack(masks[:, :, None], axis=1)
+    low_size = 1 << (len(state).bit_length() // 2)
+    lows = lax.iota(jnp.uint32, low_size)[None]
+    highs = lax.iota(jnp.uint32, len(state) // low_size)[None] * np.uint32(low_size)
+    one, low_bits = jnp.ones((), state.real.dtype), np.uint32(low_size - 1)
+    high = signed(one, highs, signs, tested & ~low_bits, value & ~low_bits, jnp)
+    return high, signed(one, lows, signs, tested & low_bits, value & low_bits, jnp)
+
+
+def _partners(masks: Array, phase: Array, state: Array) -> Array:
+    return phase * take_rows(state, lax.iota(jnp.uint32, len(state)) ^ masks[0, 0])
+
+
+@bounded_jit()
+def _overlaps(count: Array, masks: Array, phases: Array, left: Array, state: Array) -> Array:
+    def measure(i: Array, overlaps: Array) -> Array:
+        high, low = _sign_tables(masks[i], state)
+        terms = (left.conj() * _partners(masks[i], phases[i], state)).real
+        by_low = jnp.matmul(high, terms.reshape(high.shape[1], -1), precision=HIGHEST)
+        found = (by_low.reshape(*low.shape, -1) * low[:, :, None]).sum(axis=1)
+        return lax.dynamic_update_index_in_dim(overlaps, found, i, 0)
+
+    return _loop(count, measure, jnp.zeros((*masks.shape[:2], state.shape[1]), state.real.dtype))
+
+
+@bounded_jit()
+def _image(
+    count: Array, masks: Array, phases: Array, weights: Array, state: Array, total: Array
+) -> Array:
+    def add(i: Array, total: Array) -> Array:
+        high, low = _sign_tables(masks[i], state)
+        weighted = (low[:, :, None] * weights[i][:, None]).reshape(len(low), -1)
+        diagonal = jnp.matmul(high.T, weighted, precision=HIGHEST).reshape(state.shape)
+        partners = _partners(masks[i], phases[i], state)
+        return total + lax.complex(diagonal * partners.real, diagonal * partners.imag)
+
+    return _loop(count, add, total)
+
+
+def word_overlaps(
+    masks: np.ndarray, phases: np.ndarray, left: np.ndarray, state: np.ndarray
+) -> np.ndarray:
+    """`Re⟨left|word|ψ⟩`, as `(passes, words of a pass, columns)`."""
+    found = [np.zeros((0, masks.shape[1], state.shape[1]))]
+    for count, *page in _pages(PAGE, masks, phases.astype(state.dtype)):
+        found.append(np.asarray(_overlaps(count, *page, left, state))[:count])
+    return np.concatenate(found)
+
+
+def word_image(
+    masks: np.ndarray, phases: np.ndarray, weights: np.ndarray, state: np.ndarray, total: Any
+) -> np.ndarray:
+    """`total + Σ weight · word · ψ`."""
+    weights = _for_columns(weights, state.real.dtype, state)
+    for page in _pages(PAGE, masks, phases.astype(state.dtype), weights):
+        total = _image(*page, state, total)
     return np.asarray(total)
