@@ -1,75 +1,169 @@
-"""Gradients of circuits that each run once, beside Lightning, with building and compiling included.
+"""Circuits that each run once or a few times, with building and compiling included.
 
-Run `python -m benchmarks.new_circuits`.
+Run `python -m benchmarks.new_circuits`, or name some parts, as in `... ensemble widths`. Start with
+`ensemble` for the first gradient of a process to be that.
 """
 
+import argparse
+import resource
 import statistics
 import time
+from unittest import mock
 
 import jax
 import numpy as np
 import pennylane as qml
 
 import qjax as qj
+from benchmarks import adapt
+from qjax._backends.general.ledger import LEDGER
 
-ENSEMBLE = 300
-WIDTHS = (4, 7, 10, 13, 16, 19, 22)
+ENSEMBLE, STREAM, TRAINED_GATES = 300, 5_000, 100_000
+WIDTHS = (4, 7, 10, 12, 14, 16, 19, 22)
 
 
-def random_circuit(rng, wires, layers):
-    """H, then layers of a random rotation a wire and a CZ chain, as (name, angles, wires)."""
+def random_circuit(rng, wires, layers, scattered=False):
+    """H, then layers of a random rotation a wire and a CZ chain, as (name, angles, wires).
+
+    If `scattered`, each chain is of CNOTs, through the wires in a new random order.
+    """
     gates = [("H", (), wire) for wire in range(wires)]
     for _ in range(layers):
         names, angles = rng.choice(["RX", "RY", "RZ"], wires), rng.uniform(0, 2 * np.pi, wires)
         gates += [(str(names[q]), (float(angles[q]),), q) for q in range(wires)]
-        gates += [("CZ", (), pair) for pair in qj.chain(wires)]
+        name, line = ("CNOT", rng.permutation(wires).tolist()) if scattered else ("CZ", wires)
+        gates += [(name, (), pair) for pair in qj.chain(line)]
     return gates
 
 
-def with_qjax(gates, wires):
-    circuit = qj.Circuit(wires, [getattr(qj, name)(*angles, on) for name, angles, on in gates])
-    observable = qj.Z(0) @ qj.Z(1)
+def first_pair(library, wires):
+    return library.Z(0) @ library.Z(1)
+
+
+def every_wire(library, wires):
+    """It leaves qjax no light cone to gain from."""
+    return sum((library.Z(wire) for wire in range(1, wires)), library.Z(0))
+
+
+def build(gates, wires):
+    return qj.Circuit(wires, [getattr(qj, name)(*angles, on) for name, angles, on in gates])
+
+
+def with_qjax(gates, wires, measure=first_pair):
+    circuit, observable = build(gates, wires), measure(qj, wires)
     gradient = jax.grad(lambda angles: qj.expval(circuit.with_angles(angles), observable))
     return np.asarray(gradient(circuit.angles))
 
 
-def with_lightning(gates, wires):
+def with_lightning(gates, wires, measure=first_pair):
     """Its tape goes straight to the device, which is faster than a QNode."""
     operations = [getattr(qml, name)(*angles, wires=on) for name, angles, on in gates]
-    tape = qml.tape.QuantumScript(operations, [qml.expval(qml.Z(0) @ qml.Z(1))])
+    trained = range(sum(len(angles) for _, angles, _ in gates))
+    tape = qml.tape.QuantumScript(operations, [qml.expval(measure(qml, wires))], None, trained)
     device = qml.device("lightning.qubit", wires=wires, c_dtype=np.complex64)
     config = qml.devices.ExecutionConfig(gradient_method="adjoint")
     return np.asarray(device.execute_and_compute_derivatives([tape], config)[1][0])
 
 
-def compare(circuits, wires):
+def timed(function, *arguments, **options):
+    start = time.perf_counter()
+    result = jax.block_until_ready(function(*arguments, **options))
+    return result, time.perf_counter() - start
+
+
+def compare(circuits, wires, measure):
     """The seconds that each circuit takes, on qjax and on Lightning."""
-    times = {with_qjax: [], with_lightning: []}
-    for gates in circuits:
-        gradients = []
-        for simulator, own_times in times.items():
-            start = time.perf_counter()
-            gradients.append(simulator(gates, wires))
-            own_times.append(time.perf_counter() - start)
-        np.testing.assert_allclose(*gradients, atol=1e-3)
-    return times.values()
+    ours, our_times = zip(*(timed(with_qjax, gates, wires, measure) for gates in circuits))
+    theirs, their_times = zip(*(timed(with_lightning, gates, wires, measure) for gates in circuits))
+    np.testing.assert_allclose(ours, theirs, atol=3e-3)
+    return our_times, their_times
 
 
 def print_row(name, ours, theirs):
-    print(f"{name:<44}{1e3 * ours:10.1f}{1e3 * theirs:15.1f}{theirs / ours:10.2f}", flush=True)
+    print(f"{name:<48}{1e3 * ours:10.1f}{1e3 * theirs:15.1f}{theirs / ours:10.2f}", flush=True)
+
+
+def ensemble(rng):
+    ours, theirs = compare([random_circuit(rng, 9, 8) for _ in range(ENSEMBLE)], 9, first_pair)
+    print_row("The first gradient of the process", ours[0], theirs[0])
+    print_row(f"{ENSEMBLE} circuits of 9 wires and 8 layers, in all", sum(ours), sum(theirs))
+
+
+def widths(rng, scattered=False):
+    for wires in WIDTHS:
+        count = 20 if wires < 16 else 3 if wires < 22 else 1
+        circuits = [random_circuit(rng, wires, 10, scattered) for _ in range(1 + count)]
+        ours, theirs = compare(circuits, wires, every_wire)
+        name = f"A later circuit of {wires} wires, {'scattered' if scattered else 'in a chain'}"
+        print_row(name, statistics.median(ours[1:]), statistics.median(theirs[1:]))
+
+
+def scattered(rng):
+    widths(rng, scattered=True)
+
+
+def adapt_vqe(rng):
+    molecule = adapt.hydrogen_chain()
+    expected, theirs = timed(adapt.on_pennylane, molecule, c_dtype=np.complex64)
+    for name, run in ("with_angles", adapt.on_qjax), ("angles[i]", adapt.on_qjax_by_index):
+        energy, ours = timed(run, molecule)
+        np.testing.assert_allclose(energy, expected, atol=1e-3)
+        print_row(f"ADAPT-VQE on H6, by {name}", ours, theirs)
+
+
+def training(rng, steps=600):
+    """A loop outside `jit`, as qjax runs it, and as it would with either choice fixed."""
+    choices = {
+        "as it is": LEDGER.is_repaid,
+        "compiled at once": lambda *_, **__: True,
+        "never compiled": lambda *_, **__: False,
+    }
+    for wires in 6, 14:
+        circuit, observable = build(random_circuit(rng, wires, 10), wires), every_wire(qj, wires)
+        gradient = jax.grad(lambda v: qj.expval(circuit.with_angles(v), observable))  # noqa: B023
+        for name, is_repaid in choices.items():
+            jax.clear_caches()
+            angles, times = np.asarray(circuit.angles), []
+            with mock.patch.object(LEDGER, "is_repaid", is_repaid):
+                for _ in range(steps):
+                    slopes, seconds = timed(gradient, angles)
+                    angles = angles - 0.01 * np.asarray(slopes)
+                    times.append(seconds)
+            totals = ", ".join(f"{n} steps {sum(times[:n]):.2f} s" for n in (10, 100, 300, steps))
+            last = 1e3 * statistics.median(times[-20:])
+            print(f"Training {wires} wires, {name}: {totals}; then {last:.1f} ms a step")
+
+
+def memory(rng):
+    for count in range(1, STREAM + 1):
+        with_qjax(random_circuit(rng, 9, int(rng.integers(1, 9)), scattered=True), 9)
+        if count in (STREAM // 10, STREAM // 2, STREAM):
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+            print(f"Peak memory after {count} different circuits: {peak:.0f} MiB")
+
+
+def long_circuit(rng, wires=10):
+    gates = random_circuit(rng, wires, TRAINED_GATES // wires)
+
+    def first_call():
+        circuit = build(gates, wires)
+        gradient = jax.grad(lambda v: qj.expval(circuit.with_angles(v), every_wire(qj, wires)))
+        return jax.jit(gradient)(circuit.angles)
+
+    slopes, seconds = timed(first_call)
+    print(f"The first gradient under jit of {len(slopes)} trained gates: {seconds:.1f} s")
+
+
+PARTS = [ensemble, widths, scattered, adapt_vqe, training, memory, long_circuit]
 
 
 def main():
-    rng = np.random.default_rng(0)
-    print(f"{'':<44}{'qjax, ms':>10}{'Lightning, ms':>15}{'speed-up':>10}")
-    ours, theirs = compare([random_circuit(rng, 9, 8) for _ in range(ENSEMBLE)], 9)
-    print_row("The first gradient of the process", ours[0], theirs[0])
-    print_row(f"{ENSEMBLE} circuits of 9 wires and 8 layers, in all", sum(ours), sum(theirs))
-    for wires in WIDTHS:
-        count = 20 if wires < 16 else 3
-        ours, theirs = compare([random_circuit(rng, wires, 10) for _ in range(1 + count)], wires)
-        name = f"A later circuit of {wires} wires and 10 layers"
-        print_row(name, statistics.median(ours[1:]), statistics.median(theirs[1:]))
+    by_name = {part.__name__: part for part in PARTS}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(by_name)}")
+    print(f"{'':<48}{'qjax, ms':>10}{'Lightning, ms':>15}{'speed-up':>10}")
+    for name in parser.parse_args().parts or by_name:
+        by_name[name](np.random.default_rng(0))
 
 
 if __name__ == "__main__":

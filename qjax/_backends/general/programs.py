@@ -8,6 +8,7 @@ that few shapes occur.
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -21,6 +22,8 @@ from qjax._circuit.words import signed
 
 PAGE = 256  # rows: enough that a page's work outweighs a call, and few enough to pad cheaply
 WINDOW_PAGE = 32
+# Up to so many amplitudes, NumPy measures words about as fast as XLA, and compiles nothing.
+_LARGEST_IN_NUMPY = 1 << 10
 
 
 def _loop(count: Array, body: Any, carry: Any) -> Any:
@@ -195,57 +198,72 @@ def undo_windows(
 
 
 # Words. Those that flip the same bits share a pass. A word's sign at an index is the product of its
-# signs at the index's two halves, so a small matmul combines them.
+# signs at the index's two halves, so a small matmul combines them. The same code runs one pass in
+# XLA, or a whole page of them, on a leading axis, in NumPy.
 
 
-def _sign_tables(masks: Array, state: Array) -> tuple[Array, Array]:
+def _sign_tables(masks: Any, state: Any, xp: Any) -> tuple[Any, Any]:
     """Each word's sign at each high half of an index, and at each low half."""
-    _, signs, tested, value = jnp.unstack(masks[:, :, None], axis=1)
+    signs, tested, value = (masks[..., column, None] for column in (1, 2, 3))
     low_size = 1 << (len(state).bit_length() // 2)
-    lows = lax.iota(jnp.uint32, low_size)[None]
-    highs = lax.iota(jnp.uint32, len(state) // low_size)[None] * np.uint32(low_size)
-    one, low_bits = jnp.ones((), state.real.dtype), np.uint32(low_size - 1)
-    high = signed(one, highs, signs, tested & ~low_bits, value & ~low_bits, jnp)
-    return high, signed(one, lows, signs, tested & low_bits, value & low_bits, jnp)
+    lows = xp.arange(low_size, dtype=np.uint32)[None]
+    highs = xp.arange(len(state) // low_size, dtype=np.uint32)[None] * np.uint32(low_size)
+    one, low_bits = np.ones((), np.finfo(state.dtype).dtype), np.uint32(low_size - 1)
+    high = signed(one, highs, signs, tested & ~low_bits, value & ~low_bits, xp)
+    return high, signed(one, lows, signs, tested & low_bits, value & low_bits, xp)
 
 
-def _partners(masks: Array, phase: Array, state: Array) -> Array:
-    return phase * take_rows(state, lax.iota(jnp.uint32, len(state)) ^ masks[0, 0])
+def _partners(masks: Any, phase: Any, state: Any, xp: Any) -> Any:
+    index = xp.arange(len(state), dtype=np.uint32) ^ masks[..., 0, :1]
+    return phase[..., None, None] * (state[index] if xp is np else take_rows(state, index))
+
+
+def _pass_overlaps(masks: Any, phase: Any, left: Any, state: Any, xp: Any) -> Any:
+    high, low = _sign_tables(masks, state, xp)
+    terms = (left.conj() * _partners(masks, phase, state, xp)).real
+    by_low = high @ terms.reshape(*phase.shape, high.shape[-1], -1)
+    return (by_low.reshape(*low.shape, -1) * low[..., None]).sum(axis=-2)
+
+
+def _pass_image(masks: Any, phase: Any, weights: Any, state: Any, xp: Any) -> Any:
+    high, low = _sign_tables(masks, state, xp)
+    weighted = (low[..., None] * weights[..., None, :]).reshape(*low.shape[:-1], -1)
+    diagonal = (high.mT @ weighted).reshape(*phase.shape, *state.shape)
+    return diagonal * _partners(masks, phase, state, xp)
 
 
 @bounded_jit()
+@jax.default_matmul_precision("highest")
 def _overlaps(count: Array, masks: Array, phases: Array, left: Array, state: Array) -> Array:
     def measure(i: Array, overlaps: Array) -> Array:
-        high, low = _sign_tables(masks[i], state)
-        terms = (left.conj() * _partners(masks[i], phases[i], state)).real
-        by_low = jnp.matmul(high, terms.reshape(high.shape[1], -1), precision=HIGHEST)
-        found = (by_low.reshape(*low.shape, -1) * low[:, :, None]).sum(axis=1)
+        found = _pass_overlaps(masks[i], phases[i], left, state, jnp)
         return lax.dynamic_update_index_in_dim(overlaps, found, i, 0)
 
     return _loop(count, measure, jnp.zeros((*masks.shape[:2], state.shape[1]), state.real.dtype))
 
 
 @bounded_jit()
+@jax.default_matmul_precision("highest")
 def _image(
     count: Array, masks: Array, phases: Array, weights: Array, state: Array, total: Array
 ) -> Array:
     def add(i: Array, total: Array) -> Array:
-        high, low = _sign_tables(masks[i], state)
-        weighted = (low[:, :, None] * weights[i][:, None]).reshape(len(low), -1)
-        diagonal = jnp.matmul(high.T, weighted, precision=HIGHEST).reshape(state.shape)
-        partners = _partners(masks[i], phases[i], state)
-        return total + lax.complex(diagonal * partners.real, diagonal * partners.imag)
+        return total + _pass_image(masks[i], phases[i], weights[i], state, jnp)
 
-    return _loop(count, add, total)
+    with jax.numpy_dtype_promotion("standard"):
+        return _loop(count, add, total)
 
 
 def word_overlaps(
     masks: np.ndarray, phases: np.ndarray, left: np.ndarray, state: np.ndarray
 ) -> np.ndarray:
     """`Re⟨left|word|ψ⟩`, as `(passes, words of a pass, columns)`."""
-    found = [np.zeros((0, masks.shape[1], state.shape[1]))]
+    found = []
     for count, *page in _pages(PAGE, masks, phases.astype(state.dtype)):
-        found.append(np.asarray(_overlaps(count, *page, left, state))[:count])
+        if state.size <= _LARGEST_IN_NUMPY:
+            found.append(_pass_overlaps(page[0][:count], page[1][:count], left, state, np))
+        else:
+            found.append(np.asarray(_overlaps(count, *page, left, state))[:count])
     return np.concatenate(found)
 
 
@@ -254,6 +272,10 @@ def word_image(
 ) -> np.ndarray:
     """`total + Σ weight · word · ψ`."""
     weights = _for_columns(weights, state.real.dtype, state)
-    for page in _pages(PAGE, masks, phases.astype(state.dtype), weights):
-        total = _image(*page, state, total)
+    for count, *page in _pages(PAGE, masks, phases.astype(state.dtype), weights):
+        if state.size <= _LARGEST_IN_NUMPY:
+            own_masks, own_phases, own_weights = (column[:count] for column in page)
+            total = total + _pass_image(own_masks, own_phases, own_weights, state, np).sum(axis=0)
+        else:
+            total = _image(count, *page, state, total)
     return np.asarray(total)
