@@ -65,6 +65,19 @@ def with_lightning(gates, wires, measure=first_pair):
     return np.asarray(device.execute_and_compute_derivatives([tape], config)[1][0])
 
 
+def with_qnode(gates, wires):
+    """Lightning as its users call it."""
+
+    @qml.qnode(qml.device("lightning.qubit", wires, c_dtype=np.complex64), diff_method="adjoint")
+    def mean(vector):
+        remaining = iter(vector)
+        for name, angles, on in gates:
+            getattr(qml, name)(*(next(remaining) for _ in angles), wires=on)
+        return qml.expval(first_pair(qml, wires))
+
+    return qml.grad(mean)(qml.numpy.array([angle for _, angles, _ in gates for angle in angles]))
+
+
 def timed(function, *arguments, **options):
     start = time.perf_counter()
     result = jax.block_until_ready(function(*arguments, **options))
@@ -84,9 +97,12 @@ def print_row(name, ours, theirs):
 
 
 def ensemble(rng):
-    ours, theirs = compare([random_circuit(rng, 9, 8) for _ in range(ENSEMBLE)], 9, first_pair)
+    circuits = [random_circuit(rng, 9, 8) for _ in range(ENSEMBLE)]
+    ours, theirs = compare(circuits, 9, first_pair)
     print_row("The first gradient of the process", ours[0], theirs[0])
     print_row(f"{ENSEMBLE} circuits of 9 wires and 8 layers, in all", sum(ours), sum(theirs))
+    by_qnode = sum(timed(with_qnode, gates, 9)[1] for gates in circuits)
+    print_row("The same, with Lightning behind a QNode", sum(ours), by_qnode)
 
 
 def widths(rng, scattered=False):

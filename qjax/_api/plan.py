@@ -105,6 +105,9 @@ def plan(
 ) -> Plan:
     """What would run for `state(circuit)`, or for `expval(circuit, observable)`. Nothing is run.
 
+    It is the compiled program, which is what runs under `jit`. Outside `jit`, a new circuit first
+    runs on general programs, which need no plan, until it has run enough to repay compiling.
+
     Args:
         circuit: A circuit. With `data`, a function from one sample to its circuit.
         batch: The number of samples to plan for. The default is 1, or as many as `data` and

@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from qjax._autodiff.rule import HostRule
 from qjax._autodiff.sweep_call import Role, SweepCall, Vmap
+from qjax._circuit.values import is_traced
 
 # Forward mode takes a backward sweep for each number of the result, up to so many.
 _MOST_JACOBIAN_ROWS = 32
@@ -34,6 +36,21 @@ def _committed_devices(values: Sequence[Any]) -> set[Any]:
     return {device for array in committed for device in array.devices()}
 
 
+def _committed_device(arguments: Sequence[Any]) -> Any:
+    """As in JAX, results are committed to the device that an argument is committed to."""
+    return next(iter(_committed_devices(arguments)), None)
+
+
+def move_axis_on_host(array: Any, source: int, destination: int) -> Array:
+    """`jnp.moveaxis`, which for a concrete array compiles nothing."""
+    if source % array.ndim == destination % array.ndim:
+        return array
+    if is_traced(array) or not are_on_one_cpu([array]):
+        return jnp.moveaxis(array, source, destination)
+    moved = np.moveaxis(np.asarray(array), source, destination)
+    return jax.device_put(moved, _committed_device([array]))
+
+
 def run_on_host(call: SweepCall, arguments: Sequence[Any]) -> list[Array] | None:
     """The primitive's results, or None if they are better had from a compiled program."""
     if not isinstance(call.rule, HostRule) or not are_on_one_cpu(arguments):
@@ -43,8 +60,7 @@ def run_on_host(call: SweepCall, arguments: Sequence[Any]) -> list[Array] | None
         results = _run_in_numpy(call, call.rule, list(map(np.asarray, arguments)))
     if results is None:
         return None
-    # As in JAX, results are committed to the device that an argument is committed to.
-    return jax.device_put(results, next(iter(_committed_devices(arguments)), None))
+    return jax.device_put(results, _committed_device(arguments))
 
 
 def _run_in_numpy(

@@ -23,7 +23,7 @@ from jax.interpreters import ad, batching, mlir
 
 from qjax._arrays.memory import count_devices
 from qjax._arrays.xla import PLATFORMS, Target
-from qjax._autodiff.host import run_on_host
+from qjax._autodiff.host import move_axis_on_host, run_on_host
 from qjax._autodiff.rule import HostRule, Rule
 from qjax._autodiff.sweep_call import (
     Role,
@@ -119,12 +119,17 @@ def _batch(_: Any, arguments: Any, dims: Any, *, call: SweepCall) -> tuple[list[
         outputs = call(*arguments)
         return outputs, [None] * len(outputs)
 
+    is_on_host = isinstance(call.rule, HostRule)
+    move_axis = move_axis_on_host if is_on_host else jnp.moveaxis
+
     def moved_to(axis: int) -> list[Array]:
-        return [x if dim is None else jnp.moveaxis(x, dim, axis) for x, dim in zip(arguments, dims)]
+        return [x if dim is None else move_axis(x, dim, axis) for x, dim in zip(arguments, dims)]
 
     # Until a derivative has been taken, the batch is the sweeps' own.
     if call.role in (Role.VALUE, Role.FORWARD):
         outputs = call.replace(inner=(*call.inner, vmap))(*moved_to(-1))
+        if is_on_host:  # Otherwise `vmap` would compile this move.
+            return [move_axis(output, -1, 0) for output in outputs], [0] * len(outputs)
         return outputs, [output.ndim - 1 for output in outputs]
     outputs = call.replace(outer=(vmap, *call.outer))(*moved_to(0))
     return outputs, [0] * len(outputs)

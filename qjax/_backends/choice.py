@@ -1,4 +1,8 @@
-"""Choosing a back end for a job, and running the job on it."""
+"""Choosing how a job runs, and running it.
+
+`simulate` makes the whole choice. Whether to compile depends on the call, so it asks the general
+back end each time. Which back end compiles depends only on the job, so that is asked only once.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

@@ -102,6 +102,11 @@ def _count_angles(nodes: Iterable[Node]) -> int:
     )
 
 
+def _first_and_step(start: int, length: int, size: int, is_backward: bool) -> tuple[int, int]:
+    """Under `adjoint`, the pass or the gate numbered 0 comes last in time."""
+    return (start + (length - 1) * size, -size) if is_backward else (start, size)
+
+
 class AngleLayout:
     """Where the angles of some nodes are in their vector, which has `size` entries.
 
@@ -118,20 +123,21 @@ class AngleLayout:
         """Lays `nodes` out from the entry `start`, and returns the entry after them."""
         for node in nodes:
             if isinstance(node, Repeat):
-                length, size, backward = node.times, _count_angles(node.body), node.reverse
-            elif node.parameters:
-                length, size, backward = len(node), _angles_a_gate(node), node.form.inverse
-            else:
-                self.placed.append((node, []))
+                size = _count_angles(node.body)
+                first, step = _first_and_step(start, node.times, size, node.reverse)
+                if node.times:
+                    self._place(node.body, first, (*loops, Stride(node.times, step, node.nesting)))
+                start += node.times * size
                 continue
-            # Under `adjoint`, the pass or the gate numbered 0 comes last in time.
-            first, step = (start + (length - 1) * size, -size) if backward else (start, size)
-            if not isinstance(node, Repeat):
-                layer = Stride(length, step) if node.form.is_layer else None
-                self.placed.append((node, [Places(first + i, loops, layer) for i in range(size)]))
-            elif length:
-                self._place(node.body, first, (*loops, Stride(length, step, node.nesting)))
-            start += length * size
+            form, size, all_places = node.form, _angles_a_gate(node), []
+            first, layer = start, None
+            if size and form.is_layer:
+                first, step = _first_and_step(start, len(node), size, form.inverse)
+                layer = Stride(len(node), step)
+            for index in range(size):
+                all_places.append(Places(first + index, loops, layer))
+            self.placed.append((node, all_places))
+            start += len(form.layer) * size
         return start
 
     def each_places(self) -> Iterator[list[Places]]:

@@ -29,6 +29,8 @@ from qjax._readout.observables import Numbers
 # Each width compiles the general programs again, so a light cone is rounded up to one of a few.
 _NARROWEST_CONE, _CONE_STEP = 12, 4
 _FEWEST_WIRES_SAVED = 3
+_LONGEST_KEPT_VECTOR = 1 << 12
+_NO_STATE = np.ones(1, np.float32)
 
 
 def general_rule(
@@ -114,24 +116,35 @@ def _circuit_rows(program: Program) -> CircuitRows | None:
     return CircuitRows.of(lowered, tuple(range(num_wires)), num_wires)
 
 
-@functools.cache
-def _no_state() -> Array:
-    return jax.device_put(np.ones(1, np.float32))
+def _on_device(array: Any) -> Array:
+    """Left to itself, JAX compiles a copy for each new shape of NumPy array that `grad` keeps."""
+    if not isinstance(array, np.ndarray):
+        return array
+    if array.ndim != 1 or len(array) > _LONGEST_KEPT_VECTOR:
+        return jax.device_put(array)
+    dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+    return _kept_on_device(array.astype(dtype).tobytes(), dtype)
+
+
+# An observable's coefficients, above all, are the same for many circuits.
+@functools.lru_cache(maxsize=8)
+def _kept_on_device(vector: bytes, dtype: np.dtype) -> Array:
+    return jax.device_put(np.frombuffer(vector, dtype))
 
 
 register_backend_cache(_circuit_rows, "qjax's rows of gates")
-register_backend_cache(_no_state, "qjax's stand-in for a state")
+register_backend_cache(_kept_on_device, "qjax's constant vectors")
 
 
 def run_general(
     rule: GeneralRule, job: Job, operands: list[Any], initial: Any, numbers: Any
 ) -> Array:
     """Runs a job by its `general_rule`. A readout that the host lacks is compiled by itself."""
-    own_numbers = jax.tree.leaves(numbers) if rule.job is job else []
-    arrays = [*operands, *own_numbers, _no_state() if initial is None else initial]
-    # Left to itself, JAX compiles a copy for each new shape of NumPy array that a gradient keeps.
-    result = run_rule(rule, *(x if isinstance(x, Array) else jax.device_put(x) for x in arrays))
-    if rule.job is job:
+    is_whole_job = rule.job is job
+    own_numbers = jax.tree.leaves(numbers) if is_whole_job else []
+    arrays = [*operands, *own_numbers, _NO_STATE if initial is None else initial]
+    result = run_rule(rule, *map(_on_device, arrays))
+    if is_whole_job:
         return result
     no_gates = Program(job.program.num_wires, (), (), from_zero=False, measured=None)
     return rule.run_compiled(dataclasses.replace(job, program=no_gates), [], result, numbers)

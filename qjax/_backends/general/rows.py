@@ -148,7 +148,8 @@ class CircuitRows:
         starts = [0, *itertools.accumulate(sizes)]
         place = None if wires == tuple(range(width)) else {w: i for i, w in enumerate(wires)}
         pieces, sources, matrices = [], [], {}
-        for action, own_wires, ref, _ in unroll(program.items):
+        for op in unroll(program.items):
+            action, own_wires, ref = op.action, op.wires, op.ref
             if place is not None:
                 own_wires = tuple([place[wire] for wire in own_wires])
             encoded = _encoded_rows(action, own_wires, width)
