@@ -88,16 +88,15 @@ def on_qjax(molecule):
     return adapt(molecule, make_gradient)
 
 
-def on_qjax_by_index(molecule):
-    """Each gate takes its own `angles[i]`, which is a JAX operation."""
+def on_qjax_gate_by_gate(molecule):
+    """The angles are a list, as JAX compiles to unpack an array of each new length."""
     hamiltonian = qj.from_pennylane(molecule.hamiltonian)
 
     def make_gradient(excitations):
         def energy(angles):
-            own = [angles[index] for index in range(len(excitations))]
-            circuit = qj.Circuit(molecule.wires, _gates(qj, molecule, excitations, own))
+            circuit = qj.Circuit(molecule.wires, _gates(qj, molecule, excitations, angles))
             return qj.expval(circuit, hamiltonian)
 
-        return jax.value_and_grad(energy)
+        return lambda angles: jax.value_and_grad(energy)(angles.tolist())
 
     return adapt(molecule, make_gradient)

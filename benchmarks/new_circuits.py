@@ -121,7 +121,8 @@ def scattered(rng):
 def adapt_vqe(rng):
     molecule = adapt.hydrogen_chain()
     expected, theirs = timed(adapt.on_pennylane, molecule, c_dtype=np.complex64)
-    for name, run in ("with_angles", adapt.on_qjax), ("angles[i]", adapt.on_qjax_by_index):
+    ways = {"with_angles": adapt.on_qjax, "a list of angles": adapt.on_qjax_gate_by_gate}
+    for name, run in ways.items():
         energy, ours = timed(run, molecule)
         np.testing.assert_allclose(energy, expected, atol=1e-3)
         print_row(f"ADAPT-VQE on H6, by {name}", ours, theirs)

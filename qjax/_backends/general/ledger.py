@@ -12,14 +12,14 @@ from jax.extend.backend import register_backend_cache
 
 # These were fitted to timings on two cores of an AMD Zen 3. Only their ratios matter.
 SWEEP = 1e-3  # seconds for the Python around a sweep, beyond what a compiled program has
-BACKWARD_FACTOR = 2.7  # A backward sweep undoes ψ and λ, and takes the gradient.
+BACKWARD_FACTOR = 2.2  # A backward sweep undoes ψ and λ, and takes the gradient.
 _COMPILE_FORWARD, _COMPILE_GRADIENT = 0.6, 1.6
 _MOST_ACCOUNTS = 4096
 
 
 def rows_time(rows: int, amplitudes: int) -> float:
     """Of a run of rows, forward. `amplitudes` counts those of every column."""
-    return 1e-4 + rows * (1e-6 + 1.5e-9 * amplitudes)
+    return 1e-4 + rows * (1e-6 + 2e-9 * amplitudes)
 
 
 def windows_time(windows: int, rows: int, amplitudes: int) -> float:

@@ -62,7 +62,7 @@ def _apply_row(masks: Array, factors: Array, state: Array) -> Array:
     return jnp.where(is_touched, own * state + other * partners, state)
 
 
-def _slope(masks: Array, phase: Array, dual: Array, state: Array) -> Array:
+def _slope(masks: Array, phase: Array, state: Array, dual: Array) -> Array:
     """`Re⟨λ|phase · word|ψ⟩`."""
     partners, is_touched, is_odd = _open(masks, state)
     terms = (dual.conj() * (phase * partners)).real
@@ -75,21 +75,21 @@ def _forward_rows(count: Array, masks: Array, factors: Array, state: Array) -> A
 
 
 @bounded_jit()
-def _backward_rows(
-    count: Array, masks: Array, factors: Array, phases: Array, state: Array, dual: Array
-) -> Any:
+def _backward_rows(count: Array, masks: Array, factors: Array, phases: Array, pair: Array) -> Any:
+    """`pair` is ψ and then λ, as one state with a further wire, so one pass undoes both."""
+
     def undo(row: Array, carry: Any) -> Any:
-        state, dual, slopes = carry
+        pair, slopes = carry
+        pair = _apply_row(masks[row], factors[row], pair)
+        # A rotation commutes with its word, so the slope is the same on either side of it.
         slope = lax.cond(
             phases[row] != 0,
-            lambda: _slope(masks[row], phases[row], dual, state),
+            lambda: _slope(masks[row], phases[row], *jnp.split(pair, 2)),
             lambda: slopes[0],
         )
-        state, dual = (_apply_row(masks[row], factors[row], x) for x in (state, dual))
-        return state, dual, lax.dynamic_update_index_in_dim(slopes, slope, row, 0)
+        return pair, lax.dynamic_update_index_in_dim(slopes, slope, row, 0)
 
-    slopes = jnp.zeros((PAGE, state.shape[1]), state.real.dtype)
-    return _loop(count, undo, (state, dual, slopes))
+    return _loop(count, undo, (pair, jnp.zeros((PAGE, pair.shape[1]), np.finfo(pair.dtype).dtype)))
 
 
 def run_rows(masks: np.ndarray, factors: np.ndarray, state: np.ndarray) -> np.ndarray:
@@ -102,18 +102,19 @@ def run_rows(masks: np.ndarray, factors: np.ndarray, state: np.ndarray) -> np.nd
 def undo_rows(
     masks: np.ndarray, factors: np.ndarray, phases: np.ndarray, state: np.ndarray, dual: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The adjoint method: ψ and λ after the rows, and `Re⟨λ|phase · word|ψ⟩` before each row.
+    """The adjoint method: ψ and λ after the rows, and `Re⟨λ|phase · word|ψ⟩` at each row.
 
     That takes a pass over the state, so it is left out, and is zero, where the phase is zero.
     """
-    pair: Any = state, dual
+    pair: Any = np.concatenate([state, dual])
     slopes = [np.zeros((0, state.shape[1]))]
     factors = _for_columns(factors, state.dtype, state)
     for count, *page in _pages(PAGE, masks, factors, phases.astype(state.dtype)):
-        *pair, found = _backward_rows(count, *page, *pair)
+        pair, found = _backward_rows(count, *page, pair)
         slopes.append(np.asarray(found)[:count])
     all_slopes = np.where(phases[:, None] != 0, np.concatenate(slopes), 0)
-    return np.asarray(pair[0]), np.asarray(pair[1]), all_slopes
+    pair = np.asarray(pair)
+    return pair[: len(state)], pair[len(state) :], all_slopes
 
 
 # Windows. Their loops hold a state as `(columns, 2**wires, 2)` reals, whose lowest wires are the

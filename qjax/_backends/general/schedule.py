@@ -11,6 +11,7 @@ from qjax._backends.general.programs import WINDOW_PAGE
 from qjax._backends.general.rows import WINDOW_WIRES, CircuitRows
 
 _LOOKAHEAD_A_WIRE = 6  # rows: a few layers of a layered circuit
+_TYPICAL_WINDOW_ROWS = 12
 _MOST_WINDOW_ROWS = 64  # This bounds the matrices that the host holds for a page.
 MOST_WINDOW_COLUMNS = 256  # The backward loop gives a matrix for each window and column.
 
@@ -50,7 +51,7 @@ def schedule(rows: CircuitRows, is_per_sample: np.ndarray, columns: int) -> list
         return _with_windows(rows, is_per_sample)
     plain_time = sweep_time(one_by_one, amplitudes, is_backward=False)
     # Scheduling takes time too, so it is tried only where typical windows would gain.
-    typical_time = ledger.windows_time(1 + len(rows) // 6, len(rows), amplitudes)
+    typical_time = ledger.windows_time(1 + len(rows) // _TYPICAL_WINDOW_ROWS, len(rows), amplitudes)
     if plain_time < typical_time or columns > MOST_WINDOW_COLUMNS:
         return one_by_one
     fused = _with_windows(rows, is_per_sample)
