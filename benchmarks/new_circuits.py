@@ -128,16 +128,17 @@ def adapt_vqe(rng):
         print_row(f"ADAPT-VQE on H6, by {name}", ours, theirs)
 
 
-def training(rng, steps=600):
+def training(rng):
     """A loop outside `jit`, as qjax runs it, and as it would with either choice fixed."""
     choices = {
         "as it is": LEDGER.is_repaid,
-        "compiled at once": lambda *_, **__: True,
-        "never compiled": lambda *_, **__: False,
+        "compiled at once": lambda account: True,
+        "never compiled": lambda account: False,
     }
-    for wires in 6, 14:
+    for wires, steps in (6, 2000), (14, 400):
         circuit, observable = build(random_circuit(rng, wires, 10), wires), every_wire(qj, wires)
         gradient = jax.grad(lambda v: qj.expval(circuit.with_angles(v), observable))  # noqa: B023
+        elapsed, last = {}, {}
         for name, is_repaid in choices.items():
             jax.clear_caches()
             angles, times = np.asarray(circuit.angles), []
@@ -146,9 +147,12 @@ def training(rng, steps=600):
                     slopes, seconds = timed(gradient, angles)
                     angles = angles - 0.01 * np.asarray(slopes)
                     times.append(seconds)
-            totals = ", ".join(f"{n} steps {sum(times[:n]):.2f} s" for n in (10, 100, 300, steps))
-            last = 1e3 * statistics.median(times[-20:])
-            print(f"Training {wires} wires, {name}: {totals}; then {last:.1f} ms a step")
+            elapsed[name], last[name] = np.cumsum(times), 1e3 * statistics.median(times[-20:])
+        ours, *fixed = elapsed.values()
+        worst = (ours / np.minimum(*fixed))[10:].max()
+        print(f"Training {wires} wires, {steps} steps: at worst {worst:.2f}x the better choice")
+        for name in choices:
+            print(f"    {name}: {elapsed[name][-1]:.1f} s, ending at {last[name]:.1f} ms a step")
 
 
 def memory(rng):

@@ -1,5 +1,8 @@
 """The general back end, which runs new circuits outside `jit` without compiling them."""
 
+import runpy
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -224,7 +227,8 @@ def test_new_circuits_and_ragged_batches_compile_nothing(rng, caplog):
 
 
 def test_a_structure_in_steady_use_is_compiled(monkeypatch, compiled):
-    monkeypatch.setattr(ledger, "_COMPILE_FORWARD", 4.5 * (ledger.SWEEP + ledger.rows_time(1, 2)))
+    one_run = ledger.SWEEP + ledger.rows_time(1, 2) + ledger.words_time(1, 2)
+    monkeypatch.setattr(ledger, "compile_time", lambda *_: 3.5 * one_run)
     counts = []
     for angle in np.arange(7.0):
         close(qj.state(qj.Circuit(1, qj.RY(angle, 0))), [np.cos(angle / 2), np.sin(angle / 2)])
@@ -284,3 +288,15 @@ def test_a_sharded_batch_stays_sharded():
     mesh = jax.sharding.Mesh(jax.devices()[:2], ("batch",))
     states = jax.device_put(np.eye(2), jax.NamedSharding(mesh, jax.P("batch")))
     assert len(qj.state(qj.Circuit(1, qj.H(0)), states).devices()) == 2
+
+
+@pytest.mark.single
+def test_the_adapt_vqe_example(compiled):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "adapt_vqe.py"))
+    operator, n = qml.qchem.molecular_hamiltonian(["H", "H"], np.array([[0, 0, 0], [0, 0, 1.4]]))
+    pool = [example["excitation"](wires) for wires in [(0, 2), (1, 3), (0, 1, 2, 3)]]
+    hamiltonian = qj.from_pennylane(operator)
+    circuit = example["adapt_vqe"](qj.Circuit(n, qj.X((0, 1))), pool, hamiltonian)
+    close(qj.expval(circuit, hamiltonian), np.linalg.eigvalsh(qml.matrix(operator))[0], 1e-5)
+    assert [gate.name for gate in circuit.gates] == ["X", "DoubleExcitation"]
+    assert not compiled

@@ -100,6 +100,25 @@ def test_one_that_has_left_jit_is_drawn_and_exported():
     assert qj.to_qasm(of_views) == qj.to_qasm(ordinary)
 
 
+def test_the_vector_is_one_leaf():
+    circuit, vectors = qj.Circuit(2, [qj.RY(0.0, 0), qj.CRX(0.0, (0, 1))]), ROWS[:2]
+    batch = jax.vmap(circuit.with_angles)(vectors)
+    (leaf,) = jax.tree.leaves(batch)
+    close(leaf, vectors)
+    gradient = jax.grad(lambda c: qj.expval(c, qj.Z(0)))(circuit.with_angles(vectors[0]))
+    close(gradient.angles, [-np.sin(1), 0])
+    with pytest.raises(ValueError, match="vmap"):
+        qj.state(batch)
+
+
+def test_a_template_keeps_its_table_though_that_was_once_its_vector():
+    table = jnp.array([0.0, 1.0])
+    circuit = qj.Circuit(1, [qj.RY(0.0, 0), qj.RZ(0.0, 0), qj.Diagonal(table, [0])])
+    for vector, phase in (table, 2.0), (jnp.array([0.0, 0.5]), 1.5):
+        found = qj.state(circuit.with_angles(vector), np.ones(2))
+        close(np.angle(found[1] / found[0]), phase)
+
+
 def test_parameter_shift_and_the_metric():
     circuit, angles = qj.Circuit(2, qj.RY(0.0, (0, 1))), np.array([0.4, 1.1])
 

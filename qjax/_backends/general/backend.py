@@ -50,15 +50,14 @@ def general_rule(
         return None
 
     rule = _rule(job, operands, initial, numbers, run_compiled)
-    samples = math.prod(found.vmap_sizes)
-    if rule is None or not rule.fits(samples):
+    if rule is None:
         return None
     # Under `vmap`, any traced operand may be per-sample.
     per_sample = [bool(found.vmap_sizes) and is_traced(operand) for operand in operands]
     if any(flag and kind.is_complex for flag, kind in zip(per_sample, job.program.operands)):
         return None
-    seconds = rule.time(per_sample, samples, is_backward=False)
-    return None if LEDGER.is_repaid(account, more=seconds) else rule
+    seconds = rule.time(per_sample, math.prod(found.vmap_sizes), is_backward=False)
+    return rule if seconds < rule.price(is_backward=False) else None
 
 
 def _is_eager_on_cpu() -> bool:

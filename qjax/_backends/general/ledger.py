@@ -5,15 +5,13 @@ takes at most twice the time of the better choice. The costs come from a model a
 so a program behaves the same on every run.
 """
 
-import math
 import threading
 
 from jax.extend.backend import register_backend_cache
 
 # These were fitted to timings on two cores of an AMD Zen 3. Only their ratios matter.
-SWEEP = 1e-3  # seconds for the Python around a sweep, beyond what a compiled program has
+SWEEP = 3e-4  # seconds for the Python around a sweep, beyond what a compiled program has
 BACKWARD_FACTOR = 2.2  # A backward sweep undoes ψ and λ, and takes the gradient.
-_COMPILE_FORWARD, _COMPILE_GRADIENT = 0.6, 1.6
 _MOST_ACCOUNTS = 4096
 
 
@@ -31,34 +29,32 @@ def words_time(passes: int, amplitudes: int) -> float:
     return passes * (3e-6 + 2e-9 * amplitudes)
 
 
+def compile_time(rows: int, is_backward: bool) -> float:
+    """Most of it is XLA's, which a long circuit does not add to. The rest is planning."""
+    return (1.9 if is_backward else 0.7) + 1.5e-4 * rows
+
+
 class Ledger:
-    """For each recent job, by its hash, the share of its compile time that its runs have cost."""
+    """For each recent job, by its hash, what its runs have cost and what compiling it would."""
 
     def __init__(self) -> None:
         self._accounts: dict[int, tuple[float, float]] = {}
         self._lock = threading.Lock()
 
-    def is_repaid(self, account: int, more: float = 0.0) -> bool:
-        """Whether the job should be compiled, if its next run would cost so much `more`."""
+    def is_repaid(self, account: int) -> bool:
         with self._lock:
             spent, price = self._touch(account)
-        return spent + more >= price
+        return spent > price
 
-    def charge(self, account: int, seconds: float, is_backward: bool) -> bool:
-        """Records a sweep, and says whether it alone costs less than compiling."""
+    def charge(self, account: int, seconds: float, price: float) -> None:
+        """Records a sweep. The price is the highest yet, which is a gradient's if it takes one."""
         with self._lock:
-            spent, price = self._touch(account)
-            price = _COMPILE_GRADIENT if is_backward else price
-            self._accounts[account] = spent + seconds, price
-        return seconds < price
-
-    def close(self, account: int) -> None:
-        """Has the job compiled from now on."""
-        self.charge(account, math.inf, is_backward=False)
+            spent, earlier_price = self._touch(account)
+            self._accounts[account] = spent + seconds, max(price, earlier_price)
 
     def _touch(self, account: int) -> tuple[float, float]:
         """An account, moved to the end of the dict, so that the first is the longest unused."""
-        found = self._accounts[account] = self._accounts.pop(account, (0.0, _COMPILE_FORWARD))
+        found = self._accounts[account] = self._accounts.pop(account, (0.0, 0.0))
         if len(self._accounts) > _MOST_ACCOUNTS:
             del self._accounts[next(iter(self._accounts))]
         return found

@@ -87,26 +87,28 @@ class GeneralRule(HostRule):
         sizes = tuple(math.prod(each.item) * each.num_items for each in types)
         return _runs(self.rows, tuple(per_sample[: len(types)]), sizes, padded(columns))
 
-    def fits(self, samples: int) -> bool:
-        columns = samples * math.prod(self.states)
+    def _fits(self, columns: int) -> bool:
         most_columns = MOST_WINDOW_COLUMNS if self.rows.matrices else _MOST_COLUMNS
         # A row has four factors for each column, and the rows are padded to a page.
         numbers = max(1 << self.rows.width, 4 * max(len(self.rows), PAGE)) * padded(columns)
         return 0 < columns <= most_columns and numbers <= MOST_NUMBERS
 
     def time(self, per_sample: Sequence[bool], samples: int, is_backward: bool) -> float:
-        """The modelled seconds of a sweep."""
+        """The modelled seconds of a sweep, or infinity if it does not fit."""
         columns = samples * math.prod(self.states)
+        if not self._fits(columns):
+            return math.inf
         amplitudes = padded(columns) << self.rows.width
         circuit_time = sweep_time(self._runs(per_sample, columns), amplitudes, is_backward)
         return ledger.SWEEP + circuit_time + ledger.words_time(self._readout.passes, amplitudes)
 
+    def price(self, is_backward: bool) -> float:
+        return ledger.compile_time(len(self.rows), is_backward)
+
     def accepts(self, operands: Sequence[np.ndarray], samples: int, is_backward: bool) -> bool:
-        if not self.fits(samples):
-            ledger.LEDGER.close(self.account)
-            return False
         seconds = self.time(_per_sample(operands), samples, is_backward)
-        return ledger.LEDGER.charge(self.account, seconds, is_backward)
+        ledger.LEDGER.charge(self.account, seconds, self.price(is_backward))
+        return seconds < self.price(is_backward)
 
     # Compiled
 
