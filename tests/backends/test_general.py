@@ -140,7 +140,9 @@ READOUTS = {
 
 
 @pytest.mark.parametrize("name", READOUTS)
-def test_readouts_and_their_gradients(name, rng, compiled):
+def test_readouts_and_their_gradients(name, rng, compiled, monkeypatch):
+    if name == "means":  # The other tests' states are so small that NumPy measures their words.
+        monkeypatch.setattr(programs, "_LARGEST_IN_NUMPY", 0)
     specs, terms = random_specs(rng, N, 25), oracle.random_terms(rng, N, 20)
     matrix = oracle.random_state(rng, 2, (4,))
     matrix, values = matrix + matrix.conj().T, rng.normal(size=2)

@@ -54,8 +54,6 @@ def general_rule(
         return None
     # Under `vmap`, any traced operand may be per-sample.
     per_sample = [bool(found.vmap_sizes) and is_traced(operand) for operand in operands]
-    if any(flag and kind.is_complex for flag, kind in zip(per_sample, job.program.operands)):
-        return None
     seconds = rule.time(per_sample, math.prod(found.vmap_sizes), is_backward=False)
     return rule if seconds < rule.price(is_backward=False) else None
 

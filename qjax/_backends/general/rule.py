@@ -32,8 +32,8 @@ from qjax._readout.observables import Numbers
 RunJob = Callable[[Job, list[Any], Any, Any], Array]
 
 # This bounds the states and the rows' factors, which the check of a compiled program's memory does
-# not see. It is 128 MiB of amplitudes.
-MOST_NUMBERS = 1 << 24
+# not see. It is 32 MiB of amplitudes.
+MOST_NUMBERS = 1 << 22
 _MOST_COLUMNS = 4096
 
 
@@ -94,9 +94,12 @@ class GeneralRule(HostRule):
         return 0 < columns <= most_columns and numbers <= MOST_NUMBERS
 
     def time(self, per_sample: Sequence[bool], samples: int, is_backward: bool) -> float:
-        """The modelled seconds of a sweep, or infinity if it does not fit."""
+        """The modelled seconds of a sweep, or infinity if the host cannot run it."""
         columns = samples * math.prod(self.states)
-        if not self._fits(columns):
+        # A matrix runs in a window, which all columns share.
+        kinds = self.job.program.operands
+        has_own_matrices = any(flag and kind.is_complex for flag, kind in zip(per_sample, kinds))
+        if has_own_matrices or not self._fits(columns):
             return math.inf
         amplitudes = padded(columns) << self.rows.width
         circuit_time = sweep_time(self._runs(per_sample, columns), amplitudes, is_backward)
