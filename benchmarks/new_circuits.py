@@ -5,6 +5,7 @@ Run `python -m benchmarks.new_circuits`, or name some parts, as in `... ensemble
 """
 
 import argparse
+import gc
 import resource
 import statistics
 import time
@@ -86,8 +87,13 @@ def timed(function, *arguments, **options):
 
 def compare(circuits, wires, measure):
     """The seconds that each circuit takes, on qjax and on Lightning."""
-    ours, our_times = zip(*(timed(with_qjax, gates, wires, measure) for gates in circuits))
-    theirs, their_times = zip(*(timed(with_lightning, gates, wires, measure) for gates in circuits))
+
+    def run_all(simulator):
+        gc.collect()  # Neither should pay for what was left before it.
+        return zip(*(timed(simulator, gates, wires, measure) for gates in circuits))
+
+    ours, our_times = run_all(with_qjax)
+    theirs, their_times = run_all(with_lightning)
     np.testing.assert_allclose(ours, theirs, atol=3e-3)
     return our_times, their_times
 

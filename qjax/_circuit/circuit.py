@@ -199,11 +199,13 @@ def _is_circuit(item: Node | Circuit) -> bool:
 
 
 def _checked_in_range(nodes: tuple[Node, ...], num_wires: int) -> tuple[Node, ...]:
-    for gate in all_gates(nodes):
-        # Listing a gate's distinct wires is slow, and only an error needs them.
-        for wires in (gate.form.controls, *gate.form.layer):
-            if wires and max(wires) >= num_wires:
-                check_in_range(gate.wires, num_wires, gate.name)
+    forms = [gate.form for gate in all_gates(nodes)]
+    every_wire = [wire for form in forms for wires in form.layer for wire in wires]
+    every_wire += [wire for form in forms for wire in form.controls]
+    # Going gate by gate is slow, and only an error needs it.
+    if max(every_wire, default=0) >= num_wires:
+        for gate in all_gates(nodes):
+            check_in_range(gate.wires, num_wires, gate.name)
     return nodes
 
 

@@ -19,6 +19,7 @@ from qjax._backends.general.readouts import HOST_READOUTS
 from qjax._backends.general.rows import CircuitRows
 from qjax._backends.general.rule import GeneralRule, RunJob
 from qjax._backends.protocol import Job
+from qjax._caching import kept_with_first_argument
 from qjax._circuit.values import ROUNDINGS, is_traced
 from qjax._program.lowering import lower
 from qjax._program.program import Program
@@ -78,6 +79,7 @@ def _rule(
         program = dataclasses.replace(program, full_width=True)
         job, numbers = dataclasses.replace(job, program=program, readout=Amplitudes()), ()
     if (rows := _circuit_rows(program)) is None:
+        LEDGER.charge(account, math.inf, price=0.0)  # Later calls need not look for rows.
         return None
     states = () if initial is None else np.shape(initial)[:-1]
     num_coefficients = len(numbers.coefficients) if numbers else 0
@@ -103,8 +105,8 @@ def _is_normalised(states: np.ndarray, dtype: np.dtype) -> bool:
     return bool((np.abs(norms - 1) < ROUNDINGS * np.finfo(dtype).eps).all())
 
 
-# A training loop asks for the same rows at every step.
-@functools.lru_cache(maxsize=16)
+# A cache of recent programs would age their many objects, and so cause full garbage collections.
+@kept_with_first_argument
 def _circuit_rows(program: Program) -> CircuitRows | None:
     lowered, num_wires = lower(program), program.num_wires
     width = max(_NARROWEST_CONE, len(lowered.wires) + -len(lowered.wires) % _CONE_STEP)
@@ -129,7 +131,6 @@ def _kept_on_device(vector: bytes, dtype: np.dtype) -> Array:
     return jax.device_put(np.frombuffer(vector, dtype))
 
 
-register_backend_cache(_circuit_rows, "qjax's rows of gates")
 register_backend_cache(_kept_on_device, "qjax's constant vectors")
 
 

@@ -14,7 +14,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.backend import register_backend_cache
 
 from qjax._autodiff.rule import Context, HostRule
 from qjax._autodiff.sweep_call import replaced
@@ -26,6 +25,7 @@ from qjax._backends.general.rows import CircuitRows
 from qjax._backends.general.schedule import MOST_WINDOW_COLUMNS, Run, schedule, sweep_time
 from qjax._backends.general.sweeps import sweep_backward, sweep_forward
 from qjax._backends.protocol import Job
+from qjax._caching import kept_with_first_argument
 from qjax._readout.amplitudes import Amplitudes
 from qjax._readout.observables import Numbers
 
@@ -37,13 +37,10 @@ MOST_NUMBERS = 1 << 22
 _MOST_COLUMNS = 4096
 
 
-@functools.lru_cache(maxsize=16)
+@kept_with_first_argument
 def _runs(rows: CircuitRows, per_sample: tuple[bool, ...], sizes: Any, columns: int) -> list[Run]:
     is_per_sample = np.repeat([*per_sample, False], [*sizes, 1])
     return schedule(rows, is_per_sample[rows.sources], columns)
-
-
-register_backend_cache(_runs, "qjax's runs of rows")
 
 
 @dataclass(frozen=True)
