@@ -109,6 +109,8 @@ def plan(
 ) -> Plan:
     """What would run for `state(circuit)`, or for `expval(circuit, observable)`. Nothing is run.
 
+    It is the compiled program, which is what runs under `jit`. Outside `jit`, a new circuit first
+    runs on general programs, which need no plan, until it has run enough to repay compiling.
     For a noisy circuit, `density_matrix` of all wires stands in for `state`.
 
     Args:
