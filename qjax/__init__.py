@@ -89,6 +89,7 @@ from qjax._circuit.gates import (
     Y,
     Z,
 )
+from qjax._circuit.measurements import Measure, cond
 from qjax._circuit.mixed import DensityMatrix, add_noise
 from qjax._circuit.observables import (
     DiagonalObservable,
@@ -187,6 +188,9 @@ __all__ = [  # noqa: RUF022
     "ReadoutError",
     "add_noise",
     "DensityMatrix",
+    # Measuring in mid-circuit
+    "Measure",
+    "cond",
     # Observables
     "Observable",
     "PauliSum",

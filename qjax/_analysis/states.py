@@ -13,15 +13,13 @@ from jax.typing import ArrayLike
 from qjax._analysis.entropy import gram, schmidt_entropy
 from qjax._analysis.spectral import mixed_entropy, mixed_fidelity
 from qjax._api import run
-from qjax._api.arguments import Source, as_state, check_pure, check_source, complex_dtype, is_mixed
+from qjax._api.arguments import Source, as_state, check_source, complex_dtype, is_mixed
 from qjax._arrays.indexing import reorder_wires
 from qjax._arrays.planes import MAX_WIRES
 from qjax._caching import bounded_jit
-from qjax._circuit.actions import NO_BASIS
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.values import as_numbers, broadcast_batches
 from qjax._circuit.wires import Wires, WiresLike, as_count, as_width, as_wires, check_in_range
-from qjax._readout.amplitudes import ReducedDensity
 
 if TYPE_CHECKING:
     from jaxtyping import Complex, Float
@@ -30,7 +28,6 @@ if TYPE_CHECKING:
 def state_of(source: Any, what: str) -> Array:
     """A circuit's final state, or a checked state, as a complex array."""
     if isinstance(source, Circuit):
-        check_pure(check_source(source), what)
         return run.state(source)
     state, _ = as_state(source, what)
     return jnp.asarray(state).astype(complex_dtype(state))
@@ -137,9 +134,7 @@ def _reduced(source: Source, wires: WiresLike, owner: str) -> Array:
     """The density matrix of `wires`."""
     if not is_mixed(source):
         return gram(_bipartition(source, wires, owner))
-    simulation, kept = check_source(source), as_wires(wires, owner)
-    check_in_range(kept, simulation.circuit.num_wires, owner)
-    return simulation.run(ReducedDensity(kept), dict.fromkeys(kept, NO_BASIS))
+    return run.reduced_state(source, wires, owner)
 
 
 def _smaller_side(matrix: Array) -> Array:

@@ -81,15 +81,11 @@ def is_mixed(source: Source) -> bool:
     return isinstance(source, DensityMatrix)
 
 
-def check_pure(simulation: Simulation, owner: str) -> None:
-    if not simulation.is_mixed:
-        return
+def mixed_state_error(simulation: Simulation) -> ValueError:
     channel = first_channel(simulation.circuit.gates)
-    cause = (
-        "it starts from a DensityMatrix" if channel is None else f"of the channel {channel.name}"
-    )
-    raise ValueError(
-        f"{owner} needs a state vector, but the result is a mixed state, because {cause}. "
+    cause = "starts from a DensityMatrix" if channel is None else f"holds {channel.name}"
+    return ValueError(
+        f"A state vector is needed, but the result is a mixed state, because the circuit {cause}. "
         "Use density_matrix(circuit, wires), probs or expval."
     )
 

@@ -23,6 +23,7 @@ from qjax._circuit.actions import NO_BASIS
 from qjax._circuit.circuit import Circuit, check_circuit
 from qjax._circuit.mixed import batch_shape
 from qjax._circuit.wires import as_count
+from qjax._dynamic.methods import make_static
 from qjax._readout.amplitudes import Amplitudes, ReducedDensity
 from qjax._readout.moments import Means
 from qjax._readout.observables import (
@@ -48,6 +49,8 @@ class Plan:
     kept_states: int  # by a gradient, for the steps that are not known to be unitary
     backend: str  # "fused", "direct", "density" or "sharded"
     copies: Copies  # of the state, that a run and a gradient hold
+    # For a circuit that measures in mid-circuit: "deferred", "extra wires" or "density matrix".
+    method: str = ""
 
     @property
     def forward_bytes(self) -> int:
@@ -72,7 +75,8 @@ class Plan:
             f"memory: state {_size(self.state_bytes)}, forward about {_size(self.forward_bytes)}, "
             f"gradient about {_size(self.gradient_bytes)}"
         )
-        return "\n".join([title, *lines, memory])
+        method = [f"measurements: {self.method}"] if self.method else []
+        return "\n".join([title, *method, *lines, memory])
 
 
 def _printed_rows(
@@ -135,17 +139,23 @@ def plan(
     if platform not in _PLATFORM_NAMES:
         raise ValueError(f"platform must be one of {_PLATFORM_NAMES}, but got {platform!r}.")
 
+    methods: list[str] = []
+
     def make_job(circuit: Any) -> tuple[Job, list[Any]]:
         check_circuit(circuit)
         simulation = check_source(circuit, initial, dtype, mesh=mesh, any_rows=observable is None)
-        if observable is None and simulation.is_mixed:
-            wires = tuple(range(circuit.num_wires))
-            return simulation.job(ReducedDensity(wires), dict.fromkeys(wires, NO_BASIS))
         if observable is None:
-            return simulation.job(Amplitudes())
-        observables, is_list = list_observables(observable, circuit.num_wires)
-        sums, _ = pack_observables(observables)
-        return simulation.job(Means(sums, is_list), measured_bases(observables))
+            wires = tuple(range(circuit.num_wires))
+            readout, measured = ReducedDensity(wires), dict.fromkeys(wires, NO_BASIS)
+        else:
+            observables, is_list = list_observables(observable, circuit.num_wires)
+            sums, _ = pack_observables(observables)
+            readout, measured = Means(sums, is_list), measured_bases(observables)
+        static = make_static(simulation, measured, readout)
+        methods.append(static.method)
+        if observable is None and not static.simulation.is_mixed:
+            return static.simulation.job(Amplitudes())
+        return static.simulation.job(readout, measured)
 
     if data is None:
         job, operands = make_job(circuit)
@@ -163,7 +173,9 @@ def plan(
     backend, steps, state_bytes, kept_states = choose_backend(job).describe(job, context)
     num_wires = job.program.num_wires
     copies = MIXED_COPIES if job.program.is_mixed else job.readout.copies()
-    return Plan(steps, num_wires, samples, platform, state_bytes, kept_states, backend, copies)
+    return Plan(
+        steps, num_wires, samples, platform, state_bytes, kept_states, backend, copies, methods[0]
+    )
 
 
 def _count_samples(function: Any, data: Any) -> int:

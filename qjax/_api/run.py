@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, SupportsIndex, cast
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
 from jax.typing import ArrayLike, DTypeLike
 
-from qjax._api.arguments import Initial, Source, check_pure, check_source
+from qjax._api.arguments import Initial, Source, check_source, mixed_state_error
 from qjax._arrays.planes import MAX_WIRES
 from qjax._backends.choice import Simulation
+from qjax._circuit.actions import NO_BASIS
 from qjax._circuit.circuit import Circuit, check_circuit, refuse_channels
-from qjax._circuit.wires import Wires, WiresLike, as_wires, check_in_range
-from qjax._readout.amplitudes import Amplitudes, Marginals
+from qjax._circuit.gates import I
+from qjax._circuit.measurements import as_bit_names
+from qjax._circuit.wires import (
+    MAX_CIRCUIT_WIRES,
+    WiresLike,
+    as_wires,
+    check_in_range,
+    is_sequence,
+)
+from qjax._dynamic.methods import Output, is_dynamic, make_static
+from qjax._readout.amplitudes import Amplitudes, ReducedDensity
 from qjax._readout.final_state import Readout
 from qjax._readout.moments import Means, Variances
 from qjax._readout.observables import (
@@ -29,6 +41,8 @@ from qjax._shots.trajectories import average_trajectories
 
 if TYPE_CHECKING:
     from jaxtyping import Complex, Float
+
+OutputsLike = WiresLike | str | Iterable[SupportsIndex | str]
 
 
 def state(
@@ -52,8 +66,15 @@ def state(
     Array([0., 0., 1., 0.], dtype=float32)
     """
     simulation = check_source(circuit, initial, dtype, precision, mesh, any_rows=True)
-    check_pure(simulation, "state")
-    return simulation.run(Amplitudes())
+    every_wire = dict.fromkeys(range(simulation.circuit.num_wires), NO_BASIS)
+    static = make_static(simulation, every_wire, ReducedDensity(()))
+    if static.simulation.is_mixed or static.method == "extra wires":
+        raise mixed_state_error(simulation)
+    amplitudes = static.simulation.run(Amplitudes())
+    if not static.postselects:
+        return amplitudes
+    chance = (amplitudes * amplitudes.conj()).real.sum(axis=-1, keepdims=True)
+    return amplitudes * lax.rsqrt(static.checked_chance(chance))
 
 
 def unitary(
@@ -66,7 +87,7 @@ def unitary(
            [1., 0.]], dtype=float32)
     """
     check_circuit(circuit)
-    refuse_channels(circuit.gates, "unitary", "For a noisy circuit's result, use density_matrix.")
+    refuse_channels(circuit.gates, "unitary", "For this circuit's result, use density_matrix.")
     if 2 * circuit.num_wires > MAX_WIRES:
         raise ValueError(
             f"unitary takes at most {MAX_WIRES // 2} wires, but circuit has {circuit.num_wires}. "
@@ -113,19 +134,32 @@ def expval(
     Array([-1.,  1.], dtype=float32)
     """
     simulation = check_source(source, initial, dtype, precision, mesh)
-    if trajectories is not None:
-        if shots is not None:
-            raise ValueError(
-                "shots does not combine with trajectories, each of which is measured exactly. "
-                "Pass one or the other."
-            )
-        moments = _moments(Means, simulation, observable)
-        return average_trajectories(key, trajectories, simulation, *moments)
-    if key is None and shots is None:
-        return simulation.run(*_moments(Means, simulation, observable))
-    if simulation.mesh is not None:
-        raise ValueError("mesh does not combine with shots. Use sample(key, ..., mesh=mesh).")
-    return estimate(key, shots, simulation, observable)
+    if trajectories is not None and shots is not None:
+        raise ValueError(
+            "shots does not combine with trajectories, each of which is measured exactly. "
+            "Pass one or the other."
+        )
+
+    def means(simulation: Simulation, observable: Observables) -> Array:
+        if trajectories is not None:
+            moments = _moments(Means, simulation, observable)
+            return average_trajectories(key, trajectories, simulation, *moments)
+        if key is None and shots is None:
+            return simulation.run(*_moments(Means, simulation, observable))
+        if simulation.mesh is not None:
+            raise ValueError("mesh does not combine with shots. Use sample(key, ..., mesh=mesh).")
+        return estimate(key, shots, simulation, observable)
+
+    if not is_dynamic(simulation.circuit):
+        return means(simulation, observable)
+    observables, is_list = list_observables(observable, simulation.circuit.num_wires)
+    readout, measured, _ = _moments(Means, simulation, observables)
+    static = make_static(simulation, measured, readout, by_trajectories=trajectories is not None)
+    if not static.postselects:
+        return means(static.simulation, observables if is_list else observables[0])
+    found = means(static.simulation, [*observables, I(0)])
+    found = found[..., :-1] / static.checked_chance(found[..., -1:])
+    return found if is_list else found[..., 0]
 
 
 def variance(
@@ -143,18 +177,40 @@ def variance(
     Array([1., 0.], dtype=float32)
     """
     simulation = check_source(source, initial, dtype, precision, mesh)
-    return simulation.run(*_moments(Variances, simulation, observable))
+    if not is_dynamic(simulation.circuit):
+        return simulation.run(*_moments(Variances, simulation, observable))
+    observables, is_list = list_observables(observable, simulation.circuit.num_wires)
+    readout, measured, numbers = _moments(Variances, simulation, observables)
+    static = make_static(simulation, measured, readout)
+    found = static.simulation.run(readout, measured, numbers)
+    if static.postselects:
+        sums = static.simulation.run(*_moments(Means, simulation, [*observables, I(0)]))
+        chance = static.checked_chance(sums[..., -1:])
+        # The kept runs have a norm of `chance`, which scales ⟨H²⟩ once and ⟨H⟩² twice.
+        found = found / chance - (sums[..., :-1] / chance) ** 2 * (1 - chance)
+    return found if is_list else found[..., 0]
 
 
-def measured_wires(wires: WiresLike | None, num_wires: int) -> Wires:
-    chosen = tuple(range(num_wires)) if wires is None else as_wires(wires, "the measurement")
+def measured_outputs(wires: OutputsLike | None, num_wires: int) -> tuple[Output, ...]:
+    """Wires, and among them the names of bits."""
+    if wires is None:
+        return tuple(range(num_wires))
+    if isinstance(wires, np.ndarray | Array) and not isinstance(wires.dtype, np.dtypes.StrDType):
+        items = as_wires(wires, "the measurement")
+    else:
+        items = tuple(cast(Any, wires)) if is_sequence(wires) else (wires,)
+    names = iter(
+        as_bit_names([item for item in items if isinstance(item, str)], "The measured bits")
+    )
+    chosen = as_wires([item for item in items if not isinstance(item, str)], "the measurement")
     check_in_range(chosen, num_wires, "The measurement")
-    return chosen
+    numbers = iter(chosen)
+    return tuple(next(names if isinstance(item, str) else numbers) for item in items)
 
 
 def probs(
     source: Source,
-    wires: WiresLike | None = None,
+    wires: OutputsLike | None = None,
     *,
     key: Array | None = None,
     trajectories: int | None = None,
@@ -165,19 +221,38 @@ def probs(
 ) -> Float[Array, "*batch outcomes"]:
     """The probabilities of the outcomes on `wires` (default: all), the first most significant.
 
-    `key` and `trajectories` are as for `expval`.
+    The names of measured bits may stand among the wires. `key` and `trajectories` are as for `expval`.
 
     >>> qj.probs(qj.Circuit(3, [qj.X(2)]), wires=(2, 0))
     Array([0., 0., 1., 0.], dtype=float32)
     """
     simulation = check_source(source, initial, dtype, precision, mesh)
-    chosen = measured_wires(wires, simulation.circuit.num_wires)
-    readout, measured = Marginals(chosen), dict.fromkeys(chosen, "Z")
-    if trajectories is not None:
-        return average_trajectories(key, trajectories, simulation, readout, measured)
-    if key is not None:
+    outputs = measured_outputs(wires, simulation.circuit.num_wires)
+    if len(outputs) > MAX_CIRCUIT_WIRES:
+        raise ValueError(
+            f"probs takes at most {MAX_CIRCUIT_WIRES} wires and bits, but got {len(outputs)}. "
+            "Use sample for more."
+        )
+    if key is not None and trajectories is None:
         raise ValueError(
             "probs takes a key only to draw trajectories, which is missing. Pass "
             "trajectories=1000, or no key for the exact probabilities."
         )
-    return simulation.run(readout, measured)
+    static = make_static(simulation, {}, outputs=outputs, by_trajectories=trajectories is not None)
+    if trajectories is None:
+        chances = static.simulation.run(*static.marginals())
+    else:
+        chances = average_trajectories(key, trajectories, static.simulation, *static.marginals())
+    return static.spread(static.normalised(chances))
+
+
+def reduced_state(source: Source, wires: WiresLike, owner: str) -> Array:
+    """The density matrix of `wires`, for a source whose result may be mixed."""
+    simulation, kept = check_source(source), as_wires(wires, owner)
+    check_in_range(kept, simulation.circuit.num_wires, owner)
+    readout, measured = ReducedDensity(kept), dict.fromkeys(kept, NO_BASIS)
+    static = make_static(simulation, measured, readout)
+    rho = static.simulation.run(readout, measured)
+    if not static.postselects:
+        return rho
+    return rho / static.checked_chance(rho.trace(axis1=-2, axis2=-1).real)[..., None, None]

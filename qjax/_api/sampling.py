@@ -10,9 +10,10 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike, DTypeLike
 
 from qjax._api.arguments import Initial, Source, check_source
-from qjax._api.run import measured_wires
+from qjax._api.run import OutputsLike, measured_outputs
 from qjax._circuit.values import as_bits, check_key, is_traced
-from qjax._circuit.wires import WiresLike, as_count
+from qjax._circuit.wires import as_count
+from qjax._dynamic.methods import make_static
 from qjax._readout.amplitudes import Marginals
 from qjax._sharding.mesh import split_of
 from qjax._shots.bits import draw_bits
@@ -27,7 +28,7 @@ def sample(
     key: Array,
     source: Source,
     shots: int,
-    wires: WiresLike | None = None,
+    wires: OutputsLike | None = None,
     *,
     initial: Initial = None,
     dtype: DTypeLike | None = None,
@@ -36,7 +37,8 @@ def sample(
 ) -> Int32[Array, "*batch shots wires"]:
     """Measured bits of `wires` (default: all), from the normalised state.
 
-    The states of a batch get independent shots from the one `key`.
+    The names of bits that were measured in mid-circuit may stand among the wires. The states of a
+    batch get independent shots from the one `key`.
 
     >>> qj.sample(jax.random.key(0), qj.Circuit(2, [qj.X(1)]), shots=2)
     Array([[0, 1],
@@ -45,18 +47,20 @@ def sample(
     check_key(key)
     shots = as_count(shots, "shots", minimum=1)
     simulation = check_source(source, initial, dtype, precision, mesh)
-    num_wires = simulation.circuit.num_wires
-    chosen = measured_wires(wires, num_wires)
+    outputs = measured_outputs(wires, simulation.circuit.num_wires)
+    static = make_static(simulation, {}, outputs=outputs)
+    simulation, chosen = static.simulation, static.wires
     # On a mesh each device draws from its own part, so every wire is read there.
-    read = chosen if simulation.mesh is None else tuple(range(num_wires))
-    weights = lax.stop_gradient(simulation.run(Marginals(read), dict.fromkeys(read, "Z")))
+    read = chosen if simulation.mesh is None else tuple(range(simulation.circuit.num_wires))
+    weights = simulation.run(Marginals(read), dict.fromkeys(read, "Z"))
+    weights = static.normalised(lax.stop_gradient(weights))
     if simulation.mesh is None:
         bits, possible = draw_bits(key, weights, shots)
     else:
         bits, possible = draw_split(mesh, split_of(mesh), key, weights, shots, chosen)
     if not is_traced(possible) and not possible:
         raise ValueError("source must have a finite norm above zero to be sampled, but has not.")
-    return bits
+    return static.columns(bits)
 
 
 def counts(bits: ArrayLike) -> dict[str, int]:

@@ -96,7 +96,7 @@ def _angles_a_gate(gate: Gate) -> int:
 def _count_angles(nodes: Iterable[Node]) -> int:
     return sum(
         node.times * _count_angles(node.body)
-        if isinstance(node, Repeat)
+        if not isinstance(node, Gate)
         else len(node) * _angles_a_gate(node)
         for node in nodes
     )
@@ -128,6 +128,9 @@ class AngleLayout:
                 if node.times:
                     self._place(node.body, first, (*loops, Stride(node.times, step, node.nesting)))
                 start += node.times * size
+                continue
+            if not isinstance(node, Gate):
+                start = self._place(node.body, start, loops)
                 continue
             form, size, all_places = node.form, _angles_a_gate(node), []
             first, layer = start, None
@@ -179,7 +182,7 @@ def _with_parameters(
     """`nodes`, with `make(places)` for each parameter that is an angle."""
     changed: list[Node] = []
     for node in nodes:
-        if isinstance(node, Repeat):
+        if not isinstance(node, Gate):
             if node.times:
                 body = _with_parameters(node.body, each_places, make)
                 node = dataclasses.replace(node, body=body)

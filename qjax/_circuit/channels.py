@@ -216,6 +216,10 @@ def Reset(wires: LayerLike) -> Gate:
     return _build(_RESET, wires)
 
 
+def is_reset(gate: Gate) -> bool:
+    return gate.form.type is _RESET
+
+
 def ReadoutError(p01: Rate, p10: Rate, wires: LayerLike) -> Gate:
     """Measures Z, then turns 0 into 1 with probability `p01` and 1 into 0 with `p10`. Put it last.
 

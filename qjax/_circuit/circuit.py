@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from qjax._circuit.angles import AngleLayout, read_angles
 from qjax._circuit.gate import Gate
-from qjax._circuit.nodes import Node, Repeat
+from qjax._circuit.nodes import Cond, Node, Record, Repeat
 from qjax._circuit.rope import Rope
 from qjax._circuit.values import as_bits, is_traced
 from qjax._circuit.wires import (
@@ -73,8 +73,13 @@ class Circuit:
 
     @property
     def num_gates(self) -> int:
-        """Counts each gate of a layer, and each pass of a `repeat`."""
+        """Counts each gate of a layer, each pass of a `repeat`, and each branch of a `cond`."""
         return count_gates(self.gates)
+
+    @property
+    def bits(self) -> tuple[str, ...]:
+        """The names of its classical bits, in order of first use."""
+        return tuple(dict.fromkeys(_bit_names(structure_of(self))))
 
     @property
     def depth(self) -> int:
@@ -190,8 +195,8 @@ class CircuitWithAngles(Circuit):
         return circuit
 
 
-Gates = Gate | Repeat | Circuit | Iterable["Gates"]
-_Single = TypeVar("_Single", Gate, Repeat, Circuit)
+Gates = Node | Circuit | Iterable["Gates"]
+_Single = TypeVar("_Single", Gate, Repeat, Cond, Circuit)
 
 
 def _is_circuit(item: Node | Circuit) -> bool:
@@ -232,7 +237,7 @@ def _unnested(gates: Gates) -> Iterator[Node | Circuit]:
     pending: list[Iterator[Any]] = [iter([gates])]
     while pending:
         for item in pending[-1]:
-            if isinstance(item, (Gate, Repeat, Circuit)):
+            if isinstance(item, (Gate, Repeat, Cond, Circuit)):
                 yield item
             elif is_sequence(item):
                 pending.append(iter(item))
@@ -250,16 +255,25 @@ def _unnested(gates: Gates) -> Iterator[Node | Circuit]:
 def all_gates(nodes: Iterable[Node]) -> Iterator[Gate]:
     """Each gate or layer as written: the body of a repeat comes once."""
     for node in nodes:
-        if isinstance(node, Repeat):
+        if not isinstance(node, Gate):
             yield from all_gates(node.body)
         else:
             yield node
 
 
+def _bit_names(nodes: Iterable[Node]) -> Iterator[str]:
+    for node in nodes:
+        if isinstance(node, Gate):
+            yield from node.form.option.bits if isinstance(node.form.option, Record) else ()
+        else:
+            yield from node.bits if isinstance(node, Cond) else ()
+            yield from _bit_names(node.body)
+
+
 def first_channel(nodes: Iterable[Node]) -> Gate | None:
     """The first channel that runs, if any does."""
     for node in nodes:
-        if isinstance(node, Repeat):
+        if not isinstance(node, Gate):
             if node.times and (found := first_channel(node.body)) is not None:
                 return found
         elif node.form.type.is_channel and len(node):
@@ -269,14 +283,16 @@ def first_channel(nodes: Iterable[Node]) -> Gate | None:
 
 def refuse_channels(nodes: Iterable[Node], owner: str, fix: str) -> None:
     if (channel := first_channel(nodes)) is not None:
-        raise ValueError(f"{owner} takes only gates, but got the channel {channel.name}. {fix}")
+        raise ValueError(
+            f"{owner} takes only gates, but got {channel.name}, which is not unitary. {fix}"
+        )
 
 
 def count_gates(nodes: Iterable[Node]) -> int:
     """Counts each gate of a layer, and each pass of a repeat."""
     count = 0
     for node in nodes:
-        if isinstance(node, Repeat):
+        if not isinstance(node, Gate):
             count += node.times * count_gates(node.body)
         else:
             count += len(node)
@@ -317,8 +333,9 @@ def _map_gates(
             changed.append(change(node))
             continue
         body = _map_gates(change, node.body, reverse)
-        runs_backwards = not node.reverse if reverse else node.reverse
-        changed.append(dataclasses.replace(node, body=body, reverse=runs_backwards))
+        if reverse and isinstance(node, Repeat):
+            node = dataclasses.replace(node, reverse=not node.reverse)
+        changed.append(dataclasses.replace(node, body=body))
     if reverse:
         changed.reverse()
     return tuple(changed)
@@ -328,7 +345,7 @@ def _like(original: Gates, nodes: tuple[Node, ...], min_wires: int = 0) -> Any:
     """`nodes` in the form that `original` was given in: a circuit, one node, or a list."""
     if isinstance(original, Circuit):
         return Circuit(max(original.num_wires, min_wires), nodes)
-    return nodes[0] if isinstance(original, Gate | Repeat) else list(nodes)
+    return nodes[0] if isinstance(original, Node) else list(nodes)
 
 
 @overload
@@ -346,7 +363,7 @@ def adjoint(gates: Gates) -> Gates:
         return gate.with_form(inverse=not gate.form.inverse)
 
     nodes = flatten(gates)
-    refuse_channels(nodes, "adjoint", "Take the adjoint first, and then add the noise.")
+    refuse_channels(nodes, "adjoint", "Add noise and measurements afterwards.")
     return _like(gates, _map_gates(invert, nodes, reverse=True))
 
 
@@ -384,6 +401,6 @@ def ctrl(gates: Gates, control: WiresLike, control_values: Any = None) -> Gates:
         )
 
     nodes = flatten(gates)
-    refuse_channels(nodes, "ctrl", "Control the gates first, and then add the noise.")
+    refuse_channels(nodes, "ctrl", "Add noise and measurements afterwards.")
     controlled = _map_gates(add_controls, nodes)
     return _like(gates, controlled, min_wires=1 + max(controls, default=0))

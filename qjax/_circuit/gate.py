@@ -197,6 +197,8 @@ class Gate(Measurable):
         arguments = [_describe(value) for value in self.parameters]
         if form.type is GATE_TABLE["PauliRot"]:
             arguments.append(repr(form.option))
+        elif self.name in ("Measure", "ClearBits"):
+            return _describe_record(self.name, self.wires, form.option)
         elif self.is_channel and isinstance(form.option, str):
             arguments.insert(0, repr(form.option))
         arguments.append(f"wires={wires if form.is_layer else wires[0]}")
@@ -206,6 +208,16 @@ class Gate(Measurable):
         if form.controls:
             text = f"ctrl({text}, {form.controls}, {form.control_values!r})"
         return text
+
+
+def _describe_record(name: str, wires: Wires, record: Any) -> str:
+    arguments = [f"wires={wires}"] if wires else []
+    arguments.append(f"bits={record.bits}")
+    if record.reset:
+        arguments.append("reset=True")
+    if any(outcome is not None for outcome in record.postselect):
+        arguments.append(f"postselect={record.postselect}")
+    return f"{name}({', '.join(arguments)})"
 
 
 def _describe(value: Any) -> str:

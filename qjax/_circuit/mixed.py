@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from qjax._circuit.circuit import Circuit, Gates, all_gates, flatten
 from qjax._circuit.gate import Gate
 from qjax._circuit.guards import SLACK
-from qjax._circuit.nodes import Node, Repeat
+from qjax._circuit.nodes import Node, Repeat, deepest_nesting
 from qjax._circuit.values import as_numbers, is_hermitian, is_traced
 from qjax._circuit.wires import Wires
 
@@ -79,7 +79,7 @@ def add_noise(gates: Gates, rule: NoiseRule) -> Circuit | list[Node]:
     """`gates`, with the gates and channels of `rule(name, wires)` after each single gate.
 
     `wires` is a tuple with any controls first. The rule may return None or `[]` for no noise, and
-    is not asked about channels. A circuit gives a circuit, and a `repeat` stays a `repeat`.
+    is not asked about channels or measurements. A circuit gives a circuit, and a `repeat` stays a `repeat`.
 
     >>> rule = lambda name, wires: qj.DepolarizingChannel(0.01, wires) if name == "CNOT" else []
     >>> qj.add_noise([qj.H(0), qj.CNOT((0, 1))], rule)
@@ -96,9 +96,9 @@ def add_noise(gates: Gates, rule: NoiseRule) -> Circuit | list[Node]:
 
 def _with_noise(nodes: Iterable[Node], rule: NoiseRule) -> Iterator[Node]:
     for node in nodes:
-        if isinstance(node, Repeat):
+        if not isinstance(node, Gate):
             body = tuple(_with_noise(node.body, rule))
-            if _count_repeats(body) > _count_repeats(node.body):
+            if isinstance(node, Repeat) and deepest_nesting(body) >= node.nesting:
                 raise ValueError(
                     "rule of add_noise cannot return a repeat for a gate that is inside a repeat. "
                     "Return a list of gates and channels."
@@ -108,10 +108,6 @@ def _with_noise(nodes: Iterable[Node], rule: NoiseRule) -> Iterator[Node]:
             yield node
         else:
             yield from _layer_with_noise(node, rule)
-
-
-def _count_repeats(nodes: Iterable[Node]) -> int:
-    return sum(isinstance(node, Repeat) for node in nodes)
 
 
 def _layer_with_noise(layer: Gate, rule: NoiseRule) -> Iterator[Node]:

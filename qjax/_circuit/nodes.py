@@ -1,7 +1,8 @@
-"""What a circuit is a list of: gates, and repeats whose gates have a number for each pass."""
+"""What a circuit is a list of: gates, and blocks of them that repeat or depend on measured bits."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 
@@ -27,13 +28,50 @@ class Stacked:
 class Repeat:
     """`body`, run `times` times. Made by `repeat`."""
 
-    body: tuple["Gate | Repeat", ...]
+    body: tuple["Node", ...]
     times: int = field(metadata={"static": True})
     nesting: int = field(metadata={"static": True})  # 1 more than that of any repeat inside
     reverse: bool = field(default=False, metadata={"static": True})
 
 
-Node = Gate | Repeat
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Branch:
+    """The part of a `Cond` that runs if its bits match one of `patterns`."""
+
+    body: tuple["Node", ...]
+    # Each has a 0, a 1 or a - (either) for each bit. No two of a `Cond` match the same bits.
+    patterns: tuple[str, ...] = field(metadata={"static": True})
+    times: ClassVar[int] = 1
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Cond:
+    """Branches, of which the values of `bits` choose at most one. Made by `cond`."""
+
+    body: tuple[Branch, ...]
+    bits: tuple[str, ...] = field(metadata={"static": True})
+    times: ClassVar[int] = 1
+
+
+class Record(NamedTuple):
+    """The option of a `Measure`: what becomes of each wire's outcome."""
+
+    bits: tuple[str, ...]
+    reset: bool = False
+    postselect: tuple[int | None, ...] = ()
+
+
+# Whatever is not a gate is a block, with a `body` that is written once and counts `times` times.
+Node = Gate | Repeat | Cond | Branch
+
+
+def deepest_nesting(nodes: Iterable[Node]) -> int:
+    """Of the repeats among `nodes` or in their branches, and 0 if there is none."""
+    blocks = (node for node in nodes if not isinstance(node, Gate))
+    nestings = (b.nesting if isinstance(b, Repeat) else deepest_nesting(b.body) for b in blocks)
+    return max(nestings, default=0)
 
 
 def unstack(parameter: Any) -> tuple[Any, list[int]]:

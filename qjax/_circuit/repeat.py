@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend.core import Jaxpr, Var, jaxpr_as_fun
 
 from qjax._circuit.circuit import Gates, flatten
-from qjax._circuit.nodes import Repeat, Stacked
+from qjax._circuit.nodes import Repeat, Stacked, deepest_nesting
 from qjax._circuit.tracing import Skeleton, split_traced
 from qjax._circuit.wires import as_count
 
@@ -43,8 +43,7 @@ def repeat(layer: Callable[..., Gates], *stacked: Any, times: int | None = None)
 
     closed = jax.make_jaxpr(traced_leaves)(*jax.tree.map(_one_slice, stacked))
     (skeleton,) = skeletons
-    inner_loops = [node for node in skeleton.fill(closed.out_avals) if isinstance(node, Repeat)]
-    nesting = 1 + max((loop.nesting for loop in inner_loops), default=0)
+    nesting = 1 + deepest_nesting(skeleton.fill(closed.out_avals))
     if nesting > MAX_NESTING:
         raise ValueError(f"repeat nests at most {MAX_NESTING} deep. Merge the inner repeats.")
 

@@ -1,5 +1,6 @@
 """Amplitudes and probabilities as readouts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ from jax import Array
 
 from qjax._arrays.indexing import reorder_wires
 from qjax._arrays.planes import from_planes
-from qjax._arrays.sums import Folding, total
+from qjax._arrays.sums import Folding, row_products, total
 from qjax._circuit.wires import Wires
 from qjax._readout.final_state import FinalState, Readout
 from qjax._sharding.split import Split, device_bits
@@ -52,6 +53,16 @@ class Marginals(Readout):
 
 @dataclass(frozen=True)
 class ReducedDensity(Readout):
-    """Reads out the density matrix of `wires`. Only a mixed program is asked for it."""
+    """Reads out the density matrix of `wires`."""
 
     wires: Wires
+
+    def __call__(self, state: FinalState, numbers: Any) -> Array:
+        return reduced_density(from_planes(state.planes), state.wires, self.wires)
+
+
+def reduced_density(state: Array, held: Sequence[int], kept: Sequence[int]) -> Array:
+    """The density matrix of the wires `kept`, from a state vector of the wires `held`."""
+    order = [*kept, *(wire for wire in held if wire not in kept)]
+    rows = reorder_wires(state, held, order).reshape(1 << len(kept), -1)
+    return row_products(rows, rows.conj())

@@ -103,6 +103,8 @@ def separate_angles(circuit: Circuit) -> tuple[Circuit, list[ShiftRule]]:
             if isinstance(node, Repeat):
                 body = tuple(separate(node.body, passes | {node.nesting: node.times}))
                 yield dataclasses.replace(node, body=body)
+            elif not isinstance(node, Gate):
+                yield dataclasses.replace(node, body=tuple(separate(node.body, passes)))
             elif len(node):
                 gate, own_rules = _separate_gate(node, passes)
                 rules.extend(own_rules)

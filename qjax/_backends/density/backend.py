@@ -10,7 +10,6 @@ from jax import Array
 from qjax._arrays.indexing import reorder_wires
 from qjax._arrays.pauli_basis import to_pauli_vector
 from qjax._arrays.planes import MAX_WIRES
-from qjax._arrays.sums import row_products
 from qjax._arrays.xla import Target
 from qjax._autodiff.primitive import run_rule
 from qjax._autodiff.rule import Context
@@ -27,6 +26,7 @@ from qjax._circuit.mixed import DensityMatrix
 from qjax._circuit.noise import Noise
 from qjax._circuit.wires import Wires
 from qjax._program.lowering import LoweredProgram, lower
+from qjax._readout.amplitudes import reduced_density
 
 
 class DensityBackend:
@@ -43,10 +43,7 @@ class DensityBackend:
                 "mesh splits a state vector, but this result is mixed. Leave mesh out, or shard "
                 "the batch instead."
             )
-        program = lower(job.program)
-        one_sample = Context(Target(jax.default_backend()), (), (False,) * len(program.operands), 1)
-        conditions = conditions_of(program, one_sample, job.real_dtype.itemsize)
-        peak = plan_density(program, _readout(job).probe, conditions, True).main.peak
+        peak = peak_size(job)
         if peak > 1 << MAX_WIRES:
             raise ValueError(
                 f"The exact result of this circuit needs the density matrix of "
@@ -77,6 +74,14 @@ class DensityBackend:
         return Description(self.name, tuple(steps), prepared.state_bytes(), prepared.kept_states())
 
 
+def peak_size(job: Job) -> int:
+    """The reals of one sample's largest state."""
+    program = lower(job.program)
+    one_sample = Context(Target(jax.default_backend()), (), (False,) * len(program.operands), 1)
+    conditions = conditions_of(program, one_sample, job.real_dtype.itemsize)
+    return plan_density(program, _readout(job).probe, conditions, True).main.peak
+
+
 @kept_with_first_argument
 def _readout(job: Job) -> MixedReadout:
     assert job.program.measured is not None
@@ -88,11 +93,10 @@ def _first_vector(initial: Any, program: LoweredProgram, job: Job) -> Array:
     if initial is None:
         return jnp.ones(1, job.real_dtype)
     held, wires = starting_wires(program), range(job.program.num_wires)
+    if not isinstance(initial, DensityMatrix):
+        return to_pauli_vector(reduced_density(initial, wires, held))
     order = [*held, *(wire for wire in wires if wire not in held)]
     size, rest = 1 << len(held), 1 << (len(wires) - len(held))
-    if not isinstance(initial, DensityMatrix):
-        rows = reorder_wires(initial, wires, order).reshape(size, rest)
-        return to_pauli_vector(row_products(rows, rows.conj()))
     rho = reorder_wires(reorder_wires(initial.matrix, wires, order).T, wires, order).T
     return to_pauli_vector(rho.reshape(size, rest, size, rest).trace(axis1=1, axis2=3))
 

@@ -1,0 +1,1 @@
+"""Circuits that measure in mid-circuit, rewritten as circuits that do not."""

@@ -1,0 +1,184 @@
+"""Choosing how a circuit's measurements are simulated, and reading results from what is chosen."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.backend import register_backend_cache
+
+from qjax._backends.choice import Simulation
+from qjax._backends.density.backend import peak_size
+from qjax._backends.protocol import Job
+from qjax._circuit.circuit import Circuit, all_gates, structure_of
+from qjax._circuit.gate import Gate
+from qjax._circuit.mixed import DensityMatrix
+from qjax._circuit.nodes import Cond, Node
+from qjax._circuit.values import ROUNDINGS, is_traced
+from qjax._circuit.wires import Wires
+from qjax._dynamic.bit_store import NoRoomError, Place
+from qjax._dynamic.deferral import Deferred, defer, is_measurement
+from qjax._dynamic.liveness import check_measured
+from qjax._program.lowering import lower
+from qjax._readout.amplitudes import Marginals
+from qjax._readout.final_state import Readout
+
+Output = int | str  # a wire, or the name of a bit
+
+# A pure state of so many wires is cheap, and needs no compiling outside `jit`.
+_FEW_WIRES = 14
+# A density matrix's windows are narrower, and its gradient runs them again from checkpoints.
+_DENSITY_PASSES = 3
+
+
+class Static(NamedTuple):
+    """A simulation with no measurement in mid-circuit, and how to read the original's from it."""
+
+    simulation: Simulation
+    method: str = ""  # "deferred", "extra wires" or "density matrix"
+    places: tuple[Place, ...] = ()  # of the outputs
+    postselects: bool = False
+
+    @property
+    def wires(self) -> Wires:
+        """The distinct wires that hold the outputs."""
+        return tuple(dict.fromkeys(place for place in self.places if isinstance(place, int)))
+
+    def marginals(self) -> tuple[Readout, dict[int, str]]:
+        return Marginals(self.wires), dict.fromkeys(self.wires, "Z")
+
+    def spread(self, chances: Array) -> Array:
+        """From the outcomes of `wires` to those of the outputs, which may repeat or be fixed."""
+        if self.places == self.wires:
+            return chances
+        outcomes = np.arange(chances.shape[-1])
+        index = np.zeros_like(outcomes)
+        for place in self.places:
+            is_fixed = isinstance(place, str)
+            bit = int(place) if is_fixed else outcomes >> self.wires[::-1].index(place) & 1
+            index = 2 * index + bit
+        zeros = jnp.zeros_like(chances, shape=(*chances.shape[:-1], 1 << len(self.places)))
+        return zeros.at[..., index].set(chances)
+
+    def columns(self, bits: Array) -> Array:
+        """From samples of `wires` to samples of the outputs."""
+        if self.places == self.wires:
+            return bits
+        fixed = jnp.broadcast_to(np.arange(2, dtype=bits.dtype), (*bits.shape[:-1], 2))
+        order = list(map([*self.wires, "0", "1"].index, self.places))
+        return jnp.concatenate([bits, fixed], axis=-1)[..., np.array(order, int)]
+
+    def normalised(self, chances: Array) -> Array:
+        """The probabilities among the runs that are kept."""
+        if not self.postselects:
+            return chances
+        return chances / self.checked_chance(chances.sum(axis=-1, keepdims=True))
+
+    def checked_chance(self, chance: Array) -> Array:
+        """The chance that a run is kept; NaN, or if concrete an error, where it is only rounding."""
+        rounding = ROUNDINGS * float(jnp.finfo(chance.dtype).eps)
+        # A pure state's probabilities are squares, and so resolve far smaller ones.
+        least = rounding if self.method == "density matrix" else rounding**2
+        fixed = lax.stop_gradient(chance)
+        if not is_traced(fixed) and (np.asarray(fixed) < least).any():
+            raise ValueError(
+                f"postselect of Measure keeps no runs: its probability is {float(fixed.min()):.1e}, "
+                f"and one below {least:.0e} cannot be told from 0 in {self.simulation.dtype}. "
+                "Select an outcome that can occur, or for a rare one use complex128."
+            )
+        return chance * jnp.where(fixed < least, jnp.nan, 1).astype(chance.dtype)
+
+
+def is_dynamic(circuit: Circuit) -> bool:
+    """Whether it measures, resets or tests a bit."""
+    return _has_dynamic(structure_of(circuit))
+
+
+def _has_dynamic(nodes: Sequence[Node]) -> bool:
+    for node in nodes:
+        if isinstance(node, Gate):
+            if node.form.type.is_channel and is_measurement(node):
+                return True
+        elif isinstance(node, Cond) or _has_dynamic(node.body):
+            return True
+    return False
+
+
+def make_static(
+    simulation: Simulation,
+    measured: Mapping[int, str],
+    readout: Readout | None = None,
+    outputs: Sequence[Output] = (),
+    by_trajectories: bool = False,
+) -> Static:
+    """The cheapest way to `readout`, of the wires and bases `measured`; or to read `outputs` in Z."""
+    circuit, initial = simulation.circuit, simulation.initial
+    bits = [output for output in outputs if isinstance(output, str)]
+    if not bits and not is_dynamic(circuit):
+        return Static(simulation, places=tuple(outputs))
+    check_measured(circuit.gates, bits)
+    measured = {**measured, **{output: "Z" for output in outputs if isinstance(output, int)}}
+
+    def candidate(reuses: bool) -> Static:
+        deferred = defer(circuit, measured, frozenset(bits), initial is None, reuses)
+        return _static(simulation, deferred, outputs)
+
+    def job_of(static: Static) -> Job:
+        own = static.marginals() if readout is None else (readout, measured)
+        return static.simulation.job(*own)[0]
+
+    gates = all_gates(circuit.gates)
+    is_noisy = any(gate.is_channel and not is_measurement(gate) for gate in gates)
+    if is_noisy or isinstance(initial, DensityMatrix):
+        return candidate(reuses=True)
+    try:
+        pure = candidate(reuses=False)
+    except NoRoomError:
+        return candidate(reuses=True)
+    if pure.method == "deferred" or pure.simulation.circuit.num_wires <= _FEW_WIRES:
+        return pure
+    mixed = candidate(reuses=True)
+    # Whoever asks for trajectories has found the exact methods too wide.
+    is_mixed_cheaper = by_trajectories or _is_cheaper(job_of(mixed), job_of(pure))
+    return mixed if is_mixed_cheaper else pure
+
+
+def _static(simulation: Simulation, deferred: Deferred, outputs: Sequence[Output]) -> Static:
+    extra = deferred.circuit.num_wires - simulation.circuit.num_wires
+    static = simulation._replace(
+        circuit=deferred.circuit, initial=_widened(simulation.initial, extra)
+    )
+    method = "density matrix" if static.is_mixed else "extra wires" if extra else "deferred"
+    places = tuple(deferred.places[each] if isinstance(each, str) else each for each in outputs)
+    return Static(static, method, places, deferred.postselects)
+
+
+def _widened(initial: Any, extra: int) -> Any:
+    """A state with so many more wires, in |0⟩, after its own."""
+    if initial is None or not extra:
+        return initial
+    axes = 2 if isinstance(initial, DensityMatrix) else 1
+
+    def with_zeros(array: Any) -> Array:
+        gap = (1 << extra) - 1
+        padding = [(0, 0, 0)] * (np.ndim(array) - axes) + [(0, gap, gap)] * axes
+        array = jnp.asarray(array)
+        return lax.pad(array, np.zeros((), array.dtype), padding)
+
+    return jax.tree.map(with_zeros, initial)
+
+
+def state_size(job: Job) -> int:
+    """The reals of the largest state that a job holds for one sample."""
+    return peak_size(job) if job.program.is_mixed else 2 << len(lower(job.program).wires)
+
+
+@functools.lru_cache(maxsize=16)
+def _is_cheaper(mixed: Job, pure: Job) -> bool:
+    return _DENSITY_PASSES * state_size(mixed) < state_size(pure)
+
+
+register_backend_cache(_is_cheaper, "qjax's choices of a method")
