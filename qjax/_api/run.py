@@ -221,7 +221,7 @@ def probs(
 ) -> Float[Array, "*batch outcomes"]:
     """The probabilities of the outcomes on `wires` (default: all), the first most significant.
 
-    The names of measured bits may stand among the wires. `key` and `trajectories` are as for `expval`.
+    Names of measured bits may stand among the wires. `key` and `trajectories` are as for `expval`.
 
     >>> qj.probs(qj.Circuit(3, [qj.X(2)]), wires=(2, 0))
     Array([0., 0., 1., 0.], dtype=float32)

@@ -84,8 +84,8 @@ def cond(
         gates, otherwise: They may hold channels, measurements and further `cond`.
         when: A Python function with one argument, 0 or 1, for each bit. By default all must be 1.
 
-    >>> flip_back = [qj.Measure((0, 1), ("a", "b")), qj.cond(("a", "b"), qj.X(0), when=lambda a, b: a != b)]
-    >>> qj.probs(qj.Circuit(2, [qj.H((0, 1)), flip_back])).round(3)
+    >>> make_equal = qj.cond(("a", "b"), qj.X(0), when=lambda a, b: a != b)
+    >>> qj.probs(qj.Circuit(2, [qj.H((0, 1)), qj.Measure((0, 1), ("a", "b")), make_equal])).round(3)
     Array([0.5, 0. , 0. , 0.5], dtype=float32)
     """
     names = as_bit_names(bits, "bits of cond")
@@ -114,7 +114,7 @@ def _truth_table(when: Any, count: int) -> list[bool]:
         )
     if count > MAX_TESTED_BITS:
         raise ValueError(
-            f"when of cond takes at most {MAX_TESTED_BITS} bits, but got {count}. Nest several cond."
+            f"when of cond takes at most {MAX_TESTED_BITS} bits, but got {count}. Nest several."
         )
     table = []
     for values in itertools.product((0, 1), repeat=count):

@@ -79,7 +79,8 @@ def add_noise(gates: Gates, rule: NoiseRule) -> Circuit | list[Node]:
     """`gates`, with the gates and channels of `rule(name, wires)` after each single gate.
 
     `wires` is a tuple with any controls first. The rule may return None or `[]` for no noise, and
-    is not asked about channels or measurements. A circuit gives a circuit, and a `repeat` stays a `repeat`.
+    is not asked about channels or measurements. A circuit gives a circuit, and a `repeat` stays a
+    `repeat`.
 
     >>> rule = lambda name, wires: qj.DepolarizingChannel(0.01, wires) if name == "CNOT" else []
     >>> qj.add_noise([qj.H(0), qj.CNOT((0, 1))], rule)

@@ -31,7 +31,7 @@ class BitStore:
         self.nodes: list[Node] = []  # what has been written
         self.places: dict[str, Place] = {}
         self.num_wires, self.reuses = num_wires, reuses
-        # In a loop, a bit that outlives a pass has a wire of its own, which it is on between passes.
+        # In a loop, a bit that outlives a pass waits between passes on a wire of its own.
         self.homes: dict[str, int] = {}
         self.loops = 0  # how many are open
         self._first_extra = num_wires

@@ -19,7 +19,7 @@ _PROJECTORS = np.diag([1, 0]), np.diag([0, 1])
 
 
 class Deferred(NamedTuple):
-    """A circuit with no measurement and no condition. Its extra wires come last, and start in |0⟩."""
+    """A circuit with no measurement or condition. Its extra wires come last, and start in |0⟩."""
 
     circuit: Circuit
     places: dict[str, Place]  # of the bits that are read at the end

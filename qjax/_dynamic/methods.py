@@ -78,14 +78,14 @@ class Static(NamedTuple):
         return chances / self.checked_chance(chances.sum(axis=-1, keepdims=True))
 
     def checked_chance(self, chance: Array) -> Array:
-        """The chance that a run is kept; NaN, or if concrete an error, where it is only rounding."""
+        """The chance that a run is kept. If that is only rounding: an error, or NaN if traced."""
         rounding = ROUNDINGS * float(jnp.finfo(chance.dtype).eps)
         # A pure state's probabilities are squares, and so resolve far smaller ones.
         least = rounding if self.method == "density matrix" else rounding**2
         fixed = lax.stop_gradient(chance)
         if not is_traced(fixed) and (np.asarray(fixed) < least).any():
             raise ValueError(
-                f"postselect of Measure keeps no runs: its probability is {float(fixed.min()):.1e}, "
+                f"postselect of Measure keeps no runs: its chance is {float(fixed.min()):.1e}, "
                 f"and one below {least:.0e} cannot be told from 0 in {self.simulation.dtype}. "
                 "Select an outcome that can occur, or for a rare one use complex128."
             )
@@ -114,7 +114,7 @@ def make_static(
     outputs: Sequence[Output] = (),
     by_trajectories: bool = False,
 ) -> Static:
-    """The cheapest way to `readout`, of the wires and bases `measured`; or to read `outputs` in Z."""
+    """The cheapest way to `readout`, of the wires and bases `measured`, or to read `outputs`."""
     circuit, initial = simulation.circuit, simulation.initial
     bits = [output for output in outputs if isinstance(output, str)]
     if not bits and not is_dynamic(circuit):

@@ -42,7 +42,9 @@ class RepeatSpec(NamedTuple):
     scales: np.ndarray
 
     def gate(self, angles):
-        return qj.repeat(lambda scale: [spec.gate(scale * angles) for spec in self.body], self.scales)
+        return qj.repeat(
+            lambda scale: [spec.gate(scale * angles) for spec in self.body], self.scales
+        )
 
 
 def random_specs(rng, n, count, num_angles, known, channels=(), postselects=False, depth=0):
@@ -56,7 +58,9 @@ def random_specs(rng, n, count, num_angles, known, channels=(), postselects=Fals
     for draw in rng.random(count):
         if draw < 0.25:
             outcome = int(rng.integers(2)) if postselects and rng.random() < 0.25 else None
-            spec = MeasureSpec(int(rng.integers(n)), str(rng.choice(NAMES)), rng.random() < 0.4, outcome)
+            spec = MeasureSpec(
+                int(rng.integers(n)), str(rng.choice(NAMES)), rng.random() < 0.4, outcome
+            )
             if outcome is not None:  # This makes either outcome possible.
                 specs.append(oracle.Spec("RY", (spec.wire,), (0,)))
             specs.append(spec)
@@ -90,7 +94,11 @@ def _run(specs, n, angles, branches):
             if isinstance(spec, MeasureSpec):
                 for outcome in (0, 1) if spec.postselect is None else (spec.postselect,):
                     operator = (_TO_ZERO if spec.reset else _KEEP)[outcome]
-                    _add(after, bits | {spec.name: outcome}, dense.apply([operator], (spec.wire,), rho))
+                    _add(
+                        after,
+                        bits | {spec.name: outcome},
+                        dense.apply([operator], (spec.wire,), rho),
+                    )
             elif isinstance(spec, CondSpec):
                 holds = spec.table[tuple(bits.get(name, 0) for name in spec.names)]
                 taken = _run(spec.then if holds else spec.otherwise, n, angles, {key: rho})
