@@ -21,6 +21,7 @@ HIGHEST = lax.Precision.HIGHEST
 SMALL_STATE = 1 << 15
 # XLA transposes many axes slowly, and in JAX 0.11 can take minutes to compile eight of them.
 MOST_TRANSPOSED_AXES = 4
+_MOST_FUSED_PARTS = 8  # of a concatenation that XLA fuses with whatever makes them
 
 
 class Target(NamedTuple):
@@ -79,6 +80,15 @@ def fence_anywhere(arrays: Any) -> Any:
 def kept_apart(array: Array) -> Array:
     """`array`. XLA would else merge the sum or broadcast that made it with the next one."""
     return lax.optimization_barrier(array)
+
+
+def concatenate_many(arrays: Sequence[Array]) -> Array:
+    """`jnp.concatenate`, by groups. At once, each slice among `arrays` would be its own kernel."""
+    if len(arrays) <= _MOST_FUSED_PARTS:
+        return jnp.concatenate(arrays)
+    starts = range(0, len(arrays), _MOST_FUSED_PARTS)
+    groups = [jnp.concatenate(arrays[start : start + _MOST_FUSED_PARTS]) for start in starts]
+    return jnp.concatenate(list(map(kept_apart, groups)))
 
 
 def zeros_after(array: Array) -> Array:
