@@ -62,7 +62,7 @@ class SharedWindow(DensityStep):
         return self.window.forward(stored_transpose(numbers, target), cotangent, target)
 
     def gradient(self, numbers: Array, state: Array, cotangent: Array, target: Target) -> Array:
-        return self.window._outer_product(cotangent, state, target)
+        return self.window.outer_product(cotangent, state, target)
 
 
 @jax.tree_util.register_dataclass

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from qjax._arrays.xla import take_rows
+from qjax._arrays.xla import concatenate_many, take_rows
 from qjax._program.program import OperandType, Ref
 
 
@@ -67,7 +67,7 @@ def join_pools(
         members.setdefault(pool, []).append(
             array.reshape(operand.num_items, *pool.item, *own_batch)
         )
-    return {pool: jnp.concatenate(each) for pool, each in members.items()}
+    return {pool: concatenate_many(each) for pool, each in members.items()}
 
 
 def read_pools(pools: Pools, addresses: Pools) -> Pools:

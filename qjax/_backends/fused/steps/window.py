@@ -98,9 +98,9 @@ class WindowStep(Step):
         inverse = stored_transpose(numbers, target)
         before = self.forward(inverse, state, target)
         carried = self.forward(inverse, cotangent, target)
-        return Undone(before, carried, lambda: self._outer_product(cotangent, before, target))
+        return Undone(before, carried, lambda: self.outer_product(cotangent, before, target))
 
-    def _outer_product(self, cotangent: Array, state: Array, target: Target) -> Array:
+    def outer_product(self, cotangent: Array, state: Array, target: Target) -> Array:
         """`λ ψᵀ`, summed over the other wires and the batch."""
         left = self._fold(cotangent, self.rows, target)
         right = self._fold(state, self.columns, target)
