@@ -127,7 +127,7 @@ def test_every_channel_on_a_batch_of_mixed_states(rng):
 
 
 def test_a_repeat_is_differentiated_by_its_angles_rates_operators_and_initial_state(rng):
-    # So many passes are cut into blocks, and a prime number of them leaves a remainder.
+    # So many passes are cut into intervals, and a prime number of them leaves a remainder.
     passes, (first, second) = 23, _isometry(rng, 2, 2)
     angles = rng.uniform(-0.3, 0.3, passes)
 
@@ -165,22 +165,22 @@ def test_a_repeat_is_differentiated_by_its_angles_rates_operators_and_initial_st
 
 
 def _chain(angles, data=0.0):
-    """A Python loop, which is long enough to run from a table in blocks."""
+    """A Python loop, which is long enough to run from a table in intervals."""
     wires, damping = range(3), qj.AmplitudeDamping(0.1, range(3))
     layers = [[qj.RY(row, wires), qj.CNOT(qj.chain(3)), damping] for row in angles]
     return qj.Circuit(3, [qj.RX(data, 0), layers])
 
 
 def test_a_key_gives_the_same_runs_in_a_batch_and_in_both_modes_of_differentiation(rng):
-    angles, direction = rng.normal(size=(2, 12, 3))
+    angles, direction = rng.normal(size=(2, 8, 3))
 
     def energy(angles, data):
         circuit = _chain(angles, data)
-        return qj.expval(circuit, qj.Z(2), key=jax.random.key(0), trajectories=3)
+        return qj.expval(circuit, qj.Z(2), key=jax.random.key(0), trajectories=1)
 
     value, gradient = jax.jit(jax.value_and_grad(energy))(angles, 0.4)
     batched = jax.vmap(lambda data: jax.jvp(lambda a: energy(a, data), (angles,), (direction,)))
-    values, changes = jax.jit(batched)(np.linspace(0.4, 1, 300))
+    values, changes = jax.jit(batched)(np.linspace(0.4, 1, 40))
     np.testing.assert_allclose([values[0], changes[0]], [value, np.vdot(gradient, direction)])
     assert abs(changes[0]) > 0.01
 

@@ -94,19 +94,19 @@ class Loop(NamedTuple):
 
     body: tuple["Piece", ...]
     nesting: int
-    start: Any  # an int, or in a block a traced one
+    start: Any  # an int, or in an interval a traced one
     chunks: int
     chunk: int
 
 
-class Blocks(NamedTuple):
+class Intervals(NamedTuple):
     """A table or a loop in equal parts. A gradient keeps the input of each, and runs it again."""
 
-    rows: Any  # NumPy arrays with a row for each block
-    block: Callable[[Any], "StepTable | Loop"]  # makes a block from its row
+    rows: Any  # NumPy arrays with a row for each interval
+    interval: Callable[[Any], "StepTable | Loop"]  # makes an interval from its row
 
 
-Piece = Unrolled | StepTable | Loop | Blocks
+Piece = Unrolled | StepTable | Loop | Intervals
 
 
 class Executable(NamedTuple):

@@ -18,7 +18,15 @@ from jax import Array, lax
 from qjax._arrays.xla import Target, in_place
 from qjax._autodiff.sweep_call import replaced
 from qjax._backends.fused.adjoint import BoundStep, run_backward, run_forward
-from qjax._backends.fused.executable import Blocks, Loop, Passes, Piece, Stage, StepTable, Unrolled
+from qjax._backends.fused.executable import (
+    Intervals,
+    Loop,
+    Passes,
+    Piece,
+    Stage,
+    StepTable,
+    Unrolled,
+)
 from qjax._backends.fused.pools import Pools, StepInputs, add_to_pools, read_pools
 
 States = tuple[Array, Array]  # ψ and λ
@@ -56,9 +64,9 @@ class Sweep:
                 state, kept = self._run(
                     piece.stages, piece.inputs.prepare(self.target, values), state
                 )
-            elif isinstance(piece, Blocks):
-                run_block = functools.partial(self._run_block, piece, passes)
-                state, kept = lax.scan(run_block, state, piece.rows)
+            elif isinstance(piece, Intervals):
+                run_interval = functools.partial(self._run_interval, piece, passes)
+                state, kept = lax.scan(run_interval, state, piece.rows)
             else:
                 run_chunk = functools.partial(self._run_chunk, piece, passes)
                 state, kept = lax.scan(run_chunk, state, _chunks(piece))
@@ -73,9 +81,9 @@ class Sweep:
                 prepare = functools.partial(piece.inputs.prepare, self.target)
                 undo = functools.partial(self._undo, piece.stages, kept, in_loop=bool(passes))
                 carry = self._accumulate(piece.inputs.addresses(passes), prepare, undo, carry)
-            elif isinstance(piece, Blocks):
-                undo_block = functools.partial(self._undo_block, piece, passes)
-                carry, _ = lax.scan(undo_block, carry, (piece.rows, kept), reverse=True)
+            elif isinstance(piece, Intervals):
+                undo_interval = functools.partial(self._undo_interval, piece, passes)
+                carry, _ = lax.scan(undo_interval, carry, (piece.rows, kept), reverse=True)
             else:
                 undo_chunk = functools.partial(self._undo_chunk, piece, passes)
                 carry, _ = lax.scan(undo_chunk, carry, (_chunks(piece), kept), reverse=True)
@@ -144,18 +152,18 @@ class Sweep:
             gradients = replaced(gradients, list(found), list(found.values()))
         return states, gradients
 
-    # Blocks
+    # Intervals
 
-    def _run_block(self, piece: Blocks, passes: Passes, state: Array, row: Any) -> Any:
-        """The block's output, and its input as a checkpoint."""
+    def _run_interval(self, piece: Intervals, passes: Passes, state: Array, row: Any) -> Any:
+        """The interval's output, and its input as a checkpoint."""
         forgetful = dataclasses.replace(self, keeps=False)
-        return forgetful.forward([piece.block(row)], passes, state)[0], state
+        return forgetful.forward([piece.interval(row)], passes, state)[0], state
 
-    def _undo_block(self, piece: Blocks, passes: Passes, carry: Carry, pair: Any) -> Any:
+    def _undo_interval(self, piece: Intervals, passes: Passes, carry: Carry, pair: Any) -> Any:
         row, checkpoint = pair
-        block = [piece.block(row)]
-        _, kept = self.forward(block, passes, checkpoint)
-        return self.backward(block, passes, carry, kept), None
+        interval = [piece.interval(row)]
+        _, kept = self.forward(interval, passes, checkpoint)
+        return self.backward(interval, passes, carry, kept), None
 
     # Scans
 
@@ -236,7 +244,7 @@ class Sweep:
             for number, each in enumerate(branches):
                 carry = in_place(each, carry, case == number)
             return carry
-        # The cases of a block are traced, so it may have idle passes.
+        # The cases of an interval are traced, so it may have idle passes.
         if not isinstance(table.case, np.ndarray) or table.case.max() == len(table.cases):
             branches.append(lambda carry: carry)
         return lax.switch(case, branches, carry)

@@ -115,5 +115,5 @@ def _chances(operators: Array, part: Array, target: Target) -> Array:
     rows = lax.collapse(part, 0, 2)
     gram = functools.partial(einsum, "ar...,br...->ab...")
     reduced = long_dot(gram, rows, rows, (1, 1), len(rows), target.has_cheap_loops)
-    effects = jax.vmap(real_matrix)(einsum("kca...,kcb...->kab...", operators.conj(), operators))
+    effects = real_matrix(einsum("kca...,kcb...->kab...", operators.conj(), operators), axis=1)
     return jnp.maximum((effects * reduced).sum(axis=(1, 2)), 0)
