@@ -40,6 +40,5 @@ def picked(values: Array, position: Array) -> Array:
 
 
 def quotient(top: Array, bottom: Array) -> Array:
-    """`top / bottom`, or 0 where `bottom` is 0, with finite derivatives there too."""
-    is_zero = bottom == 0
-    return top * jnp.where(is_zero, 0, 1 / jnp.where(is_zero, 1, bottom))
+    """`top / bottom` of real arrays, or 0 where `bottom` is 0, with finite derivatives there too."""
+    return top / jnp.where(bottom == 0, jnp.inf, bottom)

@@ -54,6 +54,10 @@ class Unravelling(NamedTuple):
     def drawn(self) -> tuple[OperandType, ...]:
         return self.program.operands[-3:]
 
+    @property
+    def has_channels(self) -> bool:
+        return bool(self.paulis or self.relaxations or self.drawn[-1].num_items)
+
 
 def flips_of(noise: PauliNoise) -> list[Flip]:
     """The flips that any word of `noise` may have."""

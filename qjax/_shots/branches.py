@@ -93,11 +93,13 @@ def _rates(sites: Sites, operands: Sequence[Array]) -> list[Array]:
 
 
 def _choose(weights: Array, chances: Array, uniform: Array) -> tuple[Array, Array]:
-    """A branch for each site, from the first axis, and its weight over its chance."""
-    chances = lax.stop_gradient(chances)
-    ratios = quotient(weights, chances) * chances.sum(axis=0, keepdims=True)
+    """A branch for each site, from the first axis, and its weight over its chance.
+
+    The weights are taken to sum to 1, as their rounding would add up over many sites.
+    """
+    chances, total = lax.stop_gradient((chances, weights.sum(axis=0)))
     branch = pick(chances, uniform)
-    return branch, picked(ratios, branch)
+    return branch, picked(quotient(weights, chances), branch) * (chances.sum(axis=0) / total)
 
 
 def _pauli_bits(
@@ -108,6 +110,8 @@ def _pauli_bits(
     words = noise.words or list(itertools.product("IXYZ", repeat=len(noise.bases)))
     chances = jnp.maximum(probabilities, floors / (len(words) - 1))
     branch, weights = _choose(probabilities, chances, uniform)
+    if not noise.keeps_trace:
+        weights *= lax.stop_gradient(probabilities.sum(axis=0))
 
     table = [[flip in flips_in("".join(word)) for flip in flips_of(noise)] for word in words]
     bits = take_rows(jnp.array(table, uniform.dtype), branch, unique=False)

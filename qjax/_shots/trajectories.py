@@ -20,7 +20,7 @@ from qjax._caching import bounded_jit
 from qjax._circuit.values import check_key
 from qjax._circuit.wires import as_count
 from qjax._program.lowering import lower
-from qjax._program.unravelling import unravel
+from qjax._program.unravelling import Unravelling, unravel
 from qjax._readout.final_state import Readout
 from qjax._sharding.split import WHOLE
 from qjax._shots.branches import draw
@@ -128,11 +128,14 @@ def _weighted_mean(task: _Task, key: Array, arrays: _Arrays, trained: frozenset[
     else:
         run, starts = from_pure, (jnp.ones(1, job.dtype) if initial is None else initial,)
     batch = starts[0].shape[:-1]
-    chunk = _chunk_size(task, math.prod(batch))
+    # If the measurement sees none of the channels, all runs are the same.
+    is_random = job.program.from_mixed or unravelling.has_channels
+    count = task.count if is_random else 1
+    chunk = _chunk_size(unravelling, count, math.prod(batch))
 
     def one_state(*arguments: Array) -> Array:
         *start, key = arguments
-        return _mean_in_chunks(functools.partial(run, *start), key, task.count, chunk)
+        return _mean_in_chunks(functools.partial(run, *start), key, count, chunk)
 
     return over_states(one_state, *starts, jax.random.split(key, batch) if batch else key)
 
@@ -144,15 +147,14 @@ def _draw_start(key: Array, shares: Array, vectors: Array) -> Array:
     return vectors[:, chosen] * jnp.sqrt(shares.sum()).astype(vectors.dtype)
 
 
-def _chunk_size(task: _Task, states: int) -> int:
+def _chunk_size(unravelling: Unravelling, count: int, states: int) -> int:
     """How many runs of each initial state to make at once. The chunks are as even as can be."""
-    noisy = lower(task.job.program)
-    drawn = unravel(noisy).drawn
-    reals = (2 << len(noisy.wires)) + sum(math.prod(each.item) * each.num_items for each in drawn)
+    drawn = sum(math.prod(operand.item) * operand.num_items for operand in unravelling.drawn)
+    reals = (2 << len(unravelling.program.wires)) + drawn + len(unravelling.parity_terms)
     room = _CHUNK_REALS // (reals * max(1, states))
     if room * states < _SMALLEST_CHUNK:
         return 1
-    return math.ceil(task.count / math.ceil(task.count / room))
+    return math.ceil(count / math.ceil(count / room))
 
 
 def _mean_in_chunks(run: Callable[[Array], Array], key: Array, count: int, chunk: int) -> Array:

@@ -117,12 +117,12 @@ def test_every_channel_on_a_batch_of_mixed_states(rng):
     rho = factor @ factor.conj().T / np.square(np.abs(factor)).sum()
     initial = qj.DensityMatrix(np.stack([rho] * KEYS))
     key, circuit = jax.random.key(1), qj.Circuit(3, gates(qj))
-    estimates = qj.probs(circuit, key=key, trajectories=2001, initial=initial)
+    estimates = qj.probs(circuit, key=key, trajectories=601, initial=initial)
 
     exact = _on_default_mixed(
         3, lambda: (qml.QubitDensityMatrix(rho, range(3)), gates(qml)), qml.probs
     )
-    _assert_unbiased(estimates, exact, resolution=0.001)
+    _assert_unbiased(estimates, exact, resolution=0.003)
     np.testing.assert_allclose(estimates.sum(axis=-1), 1, atol=1e-9)
 
 

@@ -106,7 +106,8 @@ def _drawn_matrix(numbers: _Numbers, part: Array, target: Target) -> Array:
     chances = _chances(*lax.stop_gradient((operators, part)), target)
     branch = pick(chances, numbers.uniform)
     chance = quotient(picked(chances, branch), chances.sum(axis=0))
-    return target.fence(quotient(picked(operators, branch[None, None]), jnp.sqrt(chance)))
+    scale = quotient(jnp.ones_like(chance), jnp.sqrt(chance))
+    return target.fence(scale * picked(operators, branch[None, None]))
 
 
 def _chances(operators: Array, part: Array, target: Target) -> Array:
