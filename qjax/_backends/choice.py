@@ -1,4 +1,8 @@
-"""Choosing a back end for a job, and running the job on it."""
+"""Choosing how a job runs, and running it.
+
+`simulate` makes the whole choice. Whether to compile depends on the call, so it asks the general
+back end each time. Which back end compiles depends only on the job, so that is asked only once.
+"""
 
 import dataclasses
 from collections.abc import Mapping
@@ -11,11 +15,11 @@ from qjax._arrays.xla import HIGHEST
 from qjax._backends.density.backend import DensityBackend
 from qjax._backends.direct import DirectBackend
 from qjax._backends.fused.backend import FusedBackend
-from qjax._backends.general.backend import run_general, takes_call
+from qjax._backends.general.backend import general_rule, run_general
 from qjax._backends.protocol import Backend, Job
 from qjax._backends.sharded import ShardedBackend
 from qjax._caching import bounded_jit
-from qjax._circuit.circuit import Circuit, first_channel
+from qjax._circuit.circuit import Circuit, first_channel, structure_of
 from qjax._circuit.mixed import DensityMatrix
 from qjax._program.program import pack_circuit
 from qjax._readout.final_state import Readout
@@ -30,6 +34,7 @@ BACKENDS: tuple[Backend, ...] = (
 
 
 def choose_backend(job: Job) -> Backend:
+    """The back end that compiles `job`."""
     backend = next(backend for backend in BACKENDS if backend.suits(job))
     backend.check_limits(job)
     return backend
@@ -37,8 +42,8 @@ def choose_backend(job: Job) -> Backend:
 
 def simulate(job: Job, operands: list[Array], initial: Array | None, numbers: Any) -> Array:
     """Runs a job: outside `jit` on the general back end, until that has repaid compiling it."""
-    if takes_call(job, operands, initial, numbers):
-        return run_general(job, operands, initial, numbers, simulate, simulate_compiled)
+    if rule := general_rule(job, operands, initial, numbers, simulate_compiled):
+        return run_general(rule, job, operands, initial, numbers)
     return simulate_compiled(job, operands, initial, numbers)
 
 
@@ -63,7 +68,7 @@ class Simulation(NamedTuple):
 
     @property
     def is_mixed(self) -> bool:
-        has_channel = first_channel(self.circuit.gates) is not None
+        has_channel = first_channel(structure_of(self.circuit)) is not None
         return has_channel or isinstance(self.initial, DensityMatrix)
 
     def job(
