@@ -54,7 +54,7 @@ def draw(
 
     idle = np.zeros((1, BRANCHES, 2), dtype)
     idle[0, 0] = 1
-    bits, factors, weight = [], [idle], jnp.ones((), dtype)
+    bits, factors, weight = [], [jnp.asarray(idle)], jnp.ones((), dtype)
     for sites, uniform, is_trained in zip(all_sites, for_sites, are_trained):
         rates, floors = _rates(sites, operands), share if is_trained else 0.0
         if isinstance(sites.noise, PauliNoise):

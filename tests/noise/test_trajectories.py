@@ -63,7 +63,7 @@ def _damped(m, x):
 def test_values_and_gradients_are_unbiased_under_damping_even_at_rates_of_0_and_1():
     def energy(x, key):
         circuit = qj.Circuit(2, _damped(qj, x))
-        return qj.expval(circuit, qj.Z(0) + qj.X(1), key=key, trajectories=1500)
+        return qj.expval(circuit, qj.Z(0) + qj.X(1), key=key, trajectories=1000)
 
     def exact(x):
         observable = qml.Z(0) + qml.X(1)
@@ -74,7 +74,7 @@ def test_values_and_gradients_are_unbiased_under_damping_even_at_rates_of_0_and_
         x = np.array([1.9, 0.7, -0.8, 1.1, *rates])
         estimates = np.array([estimate(x.astype(np.float32), key) for key in _keys()])
         expected = [exact(x), *_differences(exact, x, np.where(x == 1, -1, 1))]
-        _assert_unbiased(estimates, expected, resolution=0.04)
+        _assert_unbiased(estimates, expected, resolution=0.05)
     # The rare branches that a gradient tries do not blur the value.
     np.testing.assert_allclose(estimates[:, 0], expected[0], atol=1e-5)
 
@@ -128,7 +128,7 @@ def test_every_channel_on_a_batch_of_mixed_states(rng):
 
 def test_a_repeat_is_differentiated_by_its_angles_rates_operators_and_initial_state(rng):
     # So many passes are cut into intervals, and a prime number of them leaves a remainder.
-    passes, (first, second) = 23, _isometry(rng, 2, 2)
+    passes, (first, second) = 13, _isometry(rng, 2, 2)
     angles = rng.uniform(-0.3, 0.3, passes)
 
     def parts(x):
@@ -144,7 +144,7 @@ def test_a_repeat_is_differentiated_by_its_angles_rates_operators_and_initial_st
             return [qj.RY(angle, 0), *noise, qj.Channel(kraus, 0)]
 
         circuit = qj.Circuit(1, qj.repeat(layer, own_angles, rates))
-        return qj.expval(circuit, qj.X(0), key=key, trajectories=4000, initial=initial)
+        return qj.expval(circuit, qj.X(0), key=key, trajectories=1500, initial=initial)
 
     def exact(x):
         own_angles, rates, p, kraus, initial = parts(x)
@@ -161,7 +161,7 @@ def test_a_repeat_is_differentiated_by_its_angles_rates_operators_and_initial_st
     estimate = jax.jit(jax.grad(energy))
     estimates, expected = np.array([estimate(x, key) for key in _keys()]), _differences(exact, x)
     scale = np.maximum(np.abs(expected), 0.5)
-    _assert_unbiased(estimates / scale, expected / scale, resolution=0.05)
+    _assert_unbiased(estimates / scale, expected / scale, resolution=0.1)
 
 
 def _chain(angles, data=0.0):

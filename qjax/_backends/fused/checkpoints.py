@@ -77,7 +77,8 @@ def _table_in_intervals(table: StepTable) -> Intervals:
         return padded.reshape(intervals, chunks, chunk, *item)
 
     def interval(row: Any) -> StepTable:
-        return StepTable(*row, table.cases)
+        inputs, case, rows = row
+        return StepTable(inputs, case, rows, table.cases)
 
     cases = recut(table.case, padding=len(table.cases))
     return Intervals((jax.tree.map(recut, table.inputs), cases, recut(table.row)), interval)

@@ -15,11 +15,12 @@ from qjax._arrays.sums import long_dot
 from qjax._arrays.xla import HIGHEST, Target
 from qjax._backends.fused.conditions import Conditions
 from qjax._backends.fused.pools import Pool, Reads, StepInputs
-from qjax._backends.fused.steps.matrix import matrix_gradient, multiply_register
 from qjax._backends.fused.steps.step import Group, PlacedGroup, Step, Undone, static, with_leading
 from qjax._circuit.wires import Wires
 from qjax._program.jumps import KrausJump
 from qjax._program.operations import Op
+
+_MOST_ELEMENTWISE_ROWS = 8
 
 
 class _Numbers(NamedTuple):
@@ -81,40 +82,47 @@ class KrausStep(Step):
         return _Numbers(inputs.values[self.operator_pool][0], inputs.values[self.uniform_pool][0])
 
     def forward(self, numbers: _Numbers, state: Array, target: Target) -> Array:
-        part = self._by_register(state)
-        matrix = _drawn_matrix(numbers, part, target)
-        return multiply_register(matrix, part, target).reshape(state.shape)
+        rows = self._by_register(state)
+        return _times(_drawn_matrix(numbers, rows, target), rows, target).reshape(state.shape)
 
     def adjoint(self, numbers: _Numbers, state: Array, cotangent: Array, target: Target) -> Undone:
-        part, dual = self._by_register(state), self._by_register(cotangent)
-        matrix, to_numbers = jax.vjp(lambda own: _drawn_matrix(own, part, target), numbers)
-        carried = multiply_register(matrix.conj().swapaxes(0, 1), dual, target)
-
-        def gradient() -> _Numbers:
-            return to_numbers(matrix_gradient(matrix, part, dual, target))[0]
-
-        return Undone(state, carried.reshape(state.shape), gradient)
+        rows, dual = self._by_register(state), self._by_register(cotangent)
+        matrix, to_numbers = jax.vjp(lambda own: _drawn_matrix(own, rows, target), numbers)
+        carried = _times(target.fence(matrix.swapaxes(0, 1)), dual, target).reshape(state.shape)
+        return Undone(state, carried, lambda: to_numbers(_outer_product(dual, rows, target))[0])
 
     def _by_register(self, state: Array) -> Array:
-        size = self.operator_pool.item[-1]
-        return state.reshape(2, size, len(state) // (2 * size), *state.shape[1:])
+        """A row for each value of the PLANE and the channel's wires."""
+        size = 2 * self.operator_pool.item[-1]
+        return state.reshape(size, len(state) // size, *state.shape[1:])
 
 
-def _drawn_matrix(numbers: _Numbers, part: Array, target: Target) -> Array:
-    """`K / √q`. Holding q fixed is what leaves a gradient unbiased."""
-    operators = trailing(numbers.operators, part.ndim)
-    chances = _chances(*lax.stop_gradient((operators, part)), target)
+def _drawn_matrix(numbers: _Numbers, rows: Array, target: Target) -> Array:
+    """`K / √q`, as a real matrix. Holding q fixed is what leaves a gradient unbiased."""
+    operators = real_matrix(trailing(numbers.operators, rows.ndim + 1), axis=1)
+    fixed, rows = lax.stop_gradient((operators, rows))
+    effects = (fixed[:, :, :, None] * fixed[:, :, None]).sum(axis=1)  # each K†K
+    reduced = target.fence(_outer_product(rows, rows, target))
+    chances = jnp.maximum((effects * reduced).sum(axis=(1, 2)), 0)
     branch = pick(chances, numbers.uniform)
-    chance = quotient(picked(chances, branch), chances.sum(axis=0))
-    scale = quotient(jnp.ones_like(chance), jnp.sqrt(chance))
+    scale = jnp.sqrt(quotient(chances.sum(axis=0), picked(chances, branch)))
     return target.fence(scale * picked(operators, branch[None, None]))
 
 
-def _chances(operators: Array, part: Array, target: Target) -> Array:
-    """`‖Kψ‖²` for each operator, from the reduced state of the register."""
-    einsum = functools.partial(jnp.einsum, precision=HIGHEST)
-    rows = lax.collapse(part, 0, 2)
-    gram = functools.partial(einsum, "ar...,br...->ab...")
-    reduced = long_dot(gram, rows, rows, (1, 1), len(rows), target.has_cheap_loops)
-    effects = real_matrix(einsum("kca...,kcb...->kab...", operators.conj(), operators), axis=1)
-    return jnp.maximum((effects * reduced).sum(axis=(1, 2)), 0)
+def _is_elementwise(rows: Array) -> bool:
+    """A tiny matmul for each sample is far slower than sums that vectorise over the batch."""
+    return rows.ndim > 2 and len(rows) <= _MOST_ELEMENTWISE_ROWS
+
+
+def _times(matrix: Array, rows: Array, target: Target) -> Array:
+    if _is_elementwise(rows):
+        return functools.reduce(jnp.add, (matrix[:, i, None] * rows[i] for i in range(len(rows))))
+    return jnp.einsum("ab...,br...->ar...", matrix, rows, precision=target.precision)
+
+
+def _outer_product(left: Array, right: Array, target: Target) -> Array:
+    """For each sample, `left rightᵀ`."""
+    if _is_elementwise(left):
+        return (left[:, None] * right).sum(axis=2)
+    dot = functools.partial(jnp.einsum, "ar...,br...->ab...", precision=HIGHEST)
+    return long_dot(dot, left, right, (1, 1), len(left), target.has_cheap_loops)
