@@ -24,11 +24,10 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "layers_8": Workload("layers", 8, 10, 1024),
-    "layers_14": Workload("layers", 14, 20, 64),
-    "layers_20": Workload("layers", 20, 20, 4),
-    "irregular_8": Workload("irregular", 8, 200, 1024),
-    "irregular_16": Workload("irregular", 16, 300, 16),
+    "layers_8": Workload("layers", 8, 10, 512),
+    "layers_20": Workload("layers", 20, 20, 2),
+    "irregular_8": Workload("irregular", 8, 200, 512),
+    "irregular_16": Workload("irregular", 16, 300, 4),
 }
 
 

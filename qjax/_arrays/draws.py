@@ -40,5 +40,5 @@ def picked(values: Array, position: Array) -> Array:
 
 
 def quotient(top: Array, bottom: Array) -> Array:
-    """`top / bottom` of real arrays, or 0 where `bottom` is 0, with finite derivatives there too."""
+    """`top / bottom` of real arrays, or 0 where `bottom` is 0, with finite derivatives."""
     return top / jnp.where(bottom == 0, jnp.inf, bottom)

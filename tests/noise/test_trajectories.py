@@ -172,7 +172,7 @@ def _chain(angles, data=0.0):
 
 
 def test_a_key_gives_the_same_runs_in_a_batch_and_in_both_modes_of_differentiation(rng):
-    angles, direction = rng.normal(size=(2, 8, 3))
+    angles, direction = rng.normal(size=(2, 10, 3))
 
     def energy(angles, data):
         circuit = _chain(angles, data)
