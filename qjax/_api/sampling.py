@@ -13,7 +13,8 @@ from qjax._api.arguments import Initial, Source, check_source
 from qjax._api.run import OutputsLike, measured_outputs
 from qjax._circuit.values import as_bits, check_key, is_traced
 from qjax._circuit.wires import as_count
-from qjax._dynamic.methods import make_static
+from qjax._dynamic.methods import is_cheaper_by_shots, make_static
+from qjax._dynamic.shot_by_shot import sample_shot_by_shot
 from qjax._readout.amplitudes import Marginals
 from qjax._sharding.mesh import split_of
 from qjax._shots.bits import draw_bits
@@ -49,6 +50,15 @@ def sample(
     simulation = check_source(source, initial, dtype, precision, mesh)
     outputs = measured_outputs(wires, simulation.circuit.num_wires)
     static = make_static(simulation, {}, outputs=outputs)
+    if is_cheaper_by_shots(simulation, static, shots):
+        bits = sample_shot_by_shot(key, simulation, outputs, shots)
+        if not is_traced(bits) and (np.asarray(bits) < 0).any():
+            raise ValueError(
+                "source must have a finite norm above zero to be sampled, and shot by shot its "
+                "postselect must keep at least one run in 1,000. Select a likelier outcome."
+            )
+        return bits
+
     simulation, chosen = static.simulation, static.wires
     # On a mesh each device draws from its own part, so every wire is read there.
     read = chosen if simulation.mesh is None else tuple(range(simulation.circuit.num_wires))

@@ -1,22 +1,24 @@
 """A circuit as rows of columns, measured in characters."""
 
 import enum
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from qjax._circuit.angles import without_views
-from qjax._circuit.circuit import Circuit, check_circuit
-from qjax._circuit.nodes import Node, Repeat
+from qjax._circuit.circuit import Circuit, all_gates, check_circuit
+from qjax._circuit.gate import Gate
+from qjax._circuit.nodes import Branch, Cond, Node, Record
 from qjax._circuit.wires import as_count
-from qjax._drawing.symbols import Symbol, symbols
+from qjax._drawing.symbols import CONTROLS, Symbol, printable, symbols
 
 MIN_WIDTH = 20
+_MOST_PATTERNS = 4  # in the caption of a branch
 
 
 class ColumnKind(enum.Enum):
     GATES = enum.auto()
-    OPEN = enum.auto()  # the start of a repeat
+    OPEN = enum.auto()  # the start of a repeat or a branch
     CLOSE = enum.auto()  # its end
     GAP = enum.auto()
 
@@ -48,16 +50,22 @@ class Column:
         return max(gates_width, len(self.caption)) + 1
 
 
+def line_names(circuit: Circuit) -> list[str]:
+    """What stands before each line: the wires' numbers, and then the names of the bits."""
+    return [*map(str, range(circuit.num_wires)), *map(printable, circuit.bits)]
+
+
 def margin(circuit: Circuit) -> int:
-    """The room for a wire's number, and for the start of the wire."""
-    return len(str(circuit.num_wires - 1)) + 3
+    """The room for a line's name, and for the start of the line."""
+    return max(map(len, line_names(circuit))) + 3
 
 
 def lay_out(circuit: Any, width: int, max_columns: int | None) -> list[list[Column]]:
     """The columns of each row of the diagram."""
     check_circuit(circuit)
     room = as_count(width, "width", minimum=MIN_WIDTH) - margin(circuit) - 1
-    columns = _columns(without_views(circuit.gates), circuit.num_wires)
+    bit_lines = {name: line for line, name in enumerate(circuit.bits, circuit.num_wires)}
+    columns = _Arranger(circuit.num_wires, bit_lines).columns(without_views(circuit.gates), 1)
     if max_columns is not None:
         columns = _shortened(columns, as_count(max_columns, "max_columns", minimum=2))
     rows: list[list[Column]] = [[]]
@@ -71,35 +79,66 @@ def lay_out(circuit: Any, width: int, max_columns: int | None) -> list[list[Colu
     return rows
 
 
-def _columns(nodes: Iterable[Node], num_wires: int, passes: int = 1) -> list[Column]:
-    """Puts each gate as far left as the gates before it allow. A repeat's body is drawn once."""
-    columns: list[Column] = []
-    free = [0] * num_wires  # for each wire, the first column that a new gate may take
-    for node in nodes:
-        if isinstance(node, Repeat):
-            repeated = _repeat_columns(node, num_wires, passes)
-            if repeated:
-                columns += repeated
-                free = [len(columns)] * num_wires
-            continue
-        for symbol in symbols(node):
-            span = symbol.span
+@dataclass(frozen=True)
+class _Arranger:
+    num_wires: int
+    bit_lines: dict[str, int]
+
+    def columns(self, nodes: Iterable[Node], passes: int) -> list[Column]:
+        """Puts each gate as far left as those before it allow. A repeat's body is drawn once."""
+        columns: list[Column] = []
+        # For each line, the first column that a new gate may take.
+        free = [0] * (self.num_wires + len(self.bit_lines))
+        for part in self._parts(nodes, passes):
+            if not isinstance(part, Symbol):
+                if part:
+                    columns += part
+                    free = [len(columns)] * len(free)
+                continue
+            span = part.span
             index = max(free[span.start : span.stop])
             if index == len(columns):
                 columns.append(Column(passes=passes))
-            columns[index].symbols.append(symbol)
+            columns[index].symbols.append(part)
             free[span.start : span.stop] = [index + 1] * len(span)
-    return columns
+        return columns
+
+    def _parts(self, nodes: Iterable[Node], passes: int) -> Iterator[Symbol | list[Column]]:
+        for node in nodes:
+            if isinstance(node, Gate):
+                yield from symbols(node, self.bit_lines)
+            elif isinstance(node, Cond):
+                for branch in node.body:
+                    yield from self._branch(branch, node.bits, passes)
+            elif node.times:
+                body = self.columns(node.body, passes * node.times)
+                yield body if node.times == 1 else _between_bars(body, f"×{node.times}")
+
+    def _branch(
+        self, branch: Branch, bits: tuple[str, ...], passes: int
+    ) -> Iterator[Symbol | list[Column]]:
+        """A few gates under one pattern are controlled from its bits. Any other has a caption."""
+        is_plain = all(isinstance(node, Gate) for node in branch.body) and not any(
+            isinstance(gate.form.option, Record) for gate in all_gates(branch.body)
+        )
+        if not is_plain or len(branch.patterns) != 1:
+            shown = [
+                *branch.patterns[:_MOST_PATTERNS],
+                *(["…"] if branch.patterns[_MOST_PATTERNS:] else []),
+            ]
+            caption = f"if {' '.join(map(printable, bits))} = {', '.join(shown) or 'never'}"
+            yield _between_bars(self.columns(branch.body, passes), caption)
+            return
+        tests = zip(bits, branch.patterns[0])
+        controls = {self.bit_lines[name]: CONTROLS[value] for name, value in tests if value != "-"}
+        for gate in all_gates(branch.body):
+            yield from (Symbol(each.labels | controls) for each in symbols(gate, self.bit_lines))
 
 
-def _repeat_columns(loop: Repeat, num_wires: int, passes: int) -> list[Column]:
-    """The body, between bars if it runs more than once."""
-    if loop.times == 0:
-        return []
-    body = _columns(loop.body, num_wires, passes * loop.times)
-    if not body or loop.times == 1:
+def _between_bars(body: list[Column], caption: str) -> list[Column]:
+    if not body:
         return body
-    start = Column(ColumnKind.OPEN, caption=f"×{loop.times}")
+    start = Column(ColumnKind.OPEN, caption=caption)
     start.partner = Column(ColumnKind.CLOSE, partner=start)
     return [start, *body, start.partner]
 

@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from qjax._circuit.circuit import Circuit
-from qjax._drawing.layout import Column, ColumnKind, lay_out
-from qjax._drawing.symbols import CONTROLS, SWAPPED, Symbol
+from qjax._drawing.layout import Column, ColumnKind, lay_out, line_names
+from qjax._drawing.symbols import CONTROLS, METER, STORED, SWAPPED, Symbol
 
 # Sizes are in pixels.
 _FONT = 12
@@ -33,20 +33,24 @@ def draw_svg(circuit: Circuit, *, width: int = 100, max_columns: int | None = 60
     '<svg'
     """
     rows = lay_out(circuit, width, max_columns)
+    names = line_names(circuit)
+    left = max(_LEFT, _box_width(max(map(len, names))))
     shapes: list[Element] = []
     right = top = 0.0
     for row in rows:
         if any(column.caption for column in row):
             top += _CAPTION
-        heights = [top + _PITCH * (wire + 0.7) for wire in range(circuit.num_wires)]
-        end = _LEFT + _GAP + sum(_width(column) + _GAP for column in row)
+        heights = [top + _PITCH * (wire + 0.7) for wire in range(len(names))]
+        end = left + _GAP + sum(_width(column) + _GAP for column in row)
         for wire, y in enumerate(heights):
-            shapes += [_text(_LEFT / 2, y, str(wire)), _line(_LEFT, y, end, y, _WIRE, 1)]
+            offsets = (0,) if wire < circuit.num_wires else (-1.5, 1.5)
+            shapes.append(_text(left / 2, y, names[wire]))
+            shapes += [_line(left, y + each, end, y + each, _WIRE, 1) for each in offsets]
             if row is not rows[-1]:
                 shapes.append(_text(end + _GAP, y, "»", _WIRE))
-        x = _LEFT + _GAP
+        x = left + _GAP
         for column in row:
-            shapes += _column(column, x + _width(column) / 2, heights)
+            shapes += _column(column, x + _width(column) / 2, heights, circuit.num_wires)
             x += _width(column) + _GAP
         right, top = max(right, end + 2 * _GAP), heights[-1] + 0.7 * _PITCH
     size = {"width": right, "height": top}
@@ -71,7 +75,7 @@ def _width(column: Column) -> float:
     return _box_width(max(column.label_width, len(column.caption)))
 
 
-def _column(column: Column, x: float, heights: list[float]) -> Iterator[Element]:
+def _column(column: Column, x: float, heights: list[float], num_wires: int) -> Iterator[Element]:
     top, bottom = heights[0] - _PITCH / 2, heights[-1] + _PITCH / 2
     if column.caption:
         colour = _REPEAT if column.kind is ColumnKind.OPEN else _INK
@@ -85,13 +89,17 @@ def _column(column: Column, x: float, heights: list[float]) -> Iterator[Element]
         path = f"M{x + arm:g} {top:g}H{x:g}V{bottom:g}h{arm}"
         yield _element("path", d=path, fill="none", stroke=_REPEAT, stroke_width=1.5)
     for symbol in column.symbols:
-        yield from _symbol(symbol, x, heights)
+        yield from _symbol(symbol, x, heights, num_wires)
 
 
-def _symbol(symbol: Symbol, x: float, heights: list[float]) -> Iterator[Element]:
-    texts, is_linked = symbol.labels.values(), len(symbol.labels) > 1
+def _symbol(symbol: Symbol, x: float, heights: list[float], num_wires: int) -> Iterator[Element]:
+    texts, wires = symbol.labels.values(), [wire for wire in symbol.labels if wire < num_wires]
+    is_linked = len(wires) > 1
     if is_linked:
-        yield _line(x, heights[symbol.span[0]], x, heights[symbol.span[-1]])
+        yield _line(x, heights[min(wires)], x, heights[max(wires)])
+    if len(wires) < len(texts):  # A classical link is a double line.
+        ends = heights[max(wires)], heights[symbol.span[-1]]
+        yield from (_line(x + d, ends[0], x + d, ends[1], width=1) for d in (-1.5, 1.5))
     box = _box_width(max(map(len, texts)))
     fill = _ANGLE_FILL if any("(" in text for text in texts) else _FIXED_FILL
     for wire, text in symbol.labels.items():
@@ -99,6 +107,8 @@ def _symbol(symbol: Symbol, x: float, heights: list[float]) -> Iterator[Element]
         if text in CONTROLS.values() or (text == "Z" and is_linked):
             centre = _PAPER if text == CONTROLS["0"] else _INK
             yield _element("circle", cx=x, cy=y, r=4, fill=centre, stroke=_INK, stroke_width=1.5)
+        elif text == STORED:
+            yield _element("path", d=f"M{x - 5:g} {y - 9:g}h10l-5 8z", fill=_INK)
         elif text == SWAPPED:
             yield from (_line(x - 5, y - d, x + 5, y + d) for d in (-5, 5))
         elif text == "X" and is_linked:
@@ -107,7 +117,16 @@ def _symbol(symbol: Symbol, x: float, heights: list[float]) -> Iterator[Element]
         else:
             corner = {"x": x - box / 2, "y": y - _BOX / 2}
             yield _element("rect", width=box, height=_BOX, rx=3, fill=fill, stroke=_INK, **corner)
-            yield _text(x, y, text)
+            yield from _meter(x, y, text) if text.startswith(METER) else [_text(x, y, text)]
+
+
+def _meter(x: float, y: float, label: str) -> Iterator[Element]:
+    """A dial and its needle, and then any outcome that is selected."""
+    if selected := label.removeprefix(METER):
+        yield _text(x + 7, y, selected)
+        x -= 7
+    dial = f"M{x - 6:g} {y + 4:g}a6 6 0 0 1 12 0M{x:g} {y + 4:g}l5 -10"
+    yield _element("path", d=dial, fill="none", stroke=_INK, stroke_width=1.2)
 
 
 def _element(tag: str, text: str | None = None, /, **attributes: Any) -> Element:

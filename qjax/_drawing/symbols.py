@@ -1,6 +1,6 @@
 """What one gate looks like on each of its wires, read from the gate table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -8,12 +8,13 @@ import numpy as np
 
 from qjax._circuit.actions import Action, ArrayKind, Rotation, is_array
 from qjax._circuit.gate import Gate
-from qjax._circuit.nodes import Stacked
+from qjax._circuit.nodes import Record, Stacked
 from qjax._circuit.noise import Noise
 from qjax._circuit.values import is_traced
 
 CONTROLS = {"1": "●", "0": "○"}
 SWAPPED = "×"
+METER, STORED = "↗", "▼"  # on a measured wire, and on the line of the bit that gets the outcome
 _UNKNOWN_ANGLE = "t"
 # Other controlled gates are named for their target, after a C.
 _TARGETS = {"CNOT": "X", "Toffoli": "X", "MultiControlledX": "X", "CPhase": "PhaseShift"}
@@ -29,8 +30,20 @@ class Symbol(NamedTuple):
         return range(min(self.labels), max(self.labels) + 1)
 
 
-def symbols(gate: Gate) -> Iterator[Symbol]:
+def printable(name: str) -> str:
+    """A bit's name, with escapes for what would break a line of text or an SVG file."""
+    return name if name.isprintable() else repr(name)[1:-1]
+
+
+def symbols(gate: Gate, bit_lines: Mapping[str, int]) -> Iterator[Symbol]:
     """A symbol for each gate of a layer, in time order. No JAX operation is emitted."""
+    if isinstance(record := gate.form.option, Record):
+        for wire, name, outcome in zip(gate.wires, record.bits, record.postselect):
+            meter = METER if outcome is None else f"{METER}={outcome}"
+            yield Symbol({wire: meter, bit_lines[name]: STORED})
+            if record.reset:
+                yield Symbol({wire: "Reset"})
+        return
     values = list(map(_on_host, gate.parameters))
     for index in gate.form.time_order:
         yield _symbol(gate, index, values)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qjax._circuit.angles import without_views
 from qjax._circuit.channels import Reset, is_reset
 from qjax._circuit.circuit import Circuit, all_gates
 from qjax._circuit.gate import Gate
@@ -213,7 +214,7 @@ class _Writer:
             return
         measures = any(map(is_measurement, gates))
         if measures and not store.reuses:
-            self._unroll(loop, live, guard)
+            self._unroll(without_views(loop), live, guard)
             return
 
         # Every pass must find each bit in the same place, and nothing owed on the loop's wires.

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.backend import register_backend_cache
 
+from qjax._arrays.planes import MAX_WIRES
 from qjax._backends.choice import Simulation
 from qjax._backends.density.backend import peak_size
 from qjax._backends.protocol import Job
@@ -17,6 +18,7 @@ from qjax._circuit.circuit import Circuit, all_gates, structure_of
 from qjax._circuit.gate import Gate
 from qjax._circuit.mixed import DensityMatrix
 from qjax._circuit.nodes import Cond, Node
+from qjax._circuit.unitarity import settle_unitarity
 from qjax._circuit.values import ROUNDINGS, is_traced
 from qjax._circuit.wires import Wires
 from qjax._dynamic.bit_store import NoRoomError, Place
@@ -32,6 +34,10 @@ Output = int | str  # a wire, or the name of a bit
 _FEW_WIRES = 14
 # A density matrix's windows are narrower, and its gradient runs them again from checkpoints.
 _DENSITY_PASSES = 3
+# One exact state of the first size costs less than compiling a run for each shot. One of the second
+# takes too much memory, however many shots share it.
+_SMALL_STATE, _LARGE_STATE = 1 << 25, 1 << 28
+_SHOT_PASSES = 2  # A measurement or a branch interrupts the windows of a shot.
 
 
 class Static(NamedTuple):
@@ -94,15 +100,15 @@ class Static(NamedTuple):
 
 def is_dynamic(circuit: Circuit) -> bool:
     """Whether it measures, resets or tests a bit."""
-    return _has_dynamic(structure_of(circuit))
+    return has_dynamic(structure_of(circuit))
 
 
-def _has_dynamic(nodes: Sequence[Node]) -> bool:
+def has_dynamic(nodes: Sequence[Node]) -> bool:
     for node in nodes:
         if isinstance(node, Gate):
             if node.form.type.is_channel and is_measurement(node):
                 return True
-        elif isinstance(node, Cond) or _has_dynamic(node.body):
+        elif isinstance(node, Cond) or has_dynamic(node.body):
             return True
     return False
 
@@ -142,7 +148,9 @@ def make_static(
         return pure
     mixed = candidate(reuses=True)
     # Whoever asks for trajectories has found the exact methods too wide.
-    is_mixed_cheaper = by_trajectories or _is_cheaper(job_of(mixed), job_of(pure))
+    if by_trajectories:
+        return mixed
+    is_mixed_cheaper = _DENSITY_PASSES * _state_size(job_of(mixed)) < _state_size(job_of(pure))
     return mixed if is_mixed_cheaper else pure
 
 
@@ -171,14 +179,29 @@ def _widened(initial: Any, extra: int) -> Any:
     return jax.tree.map(with_zeros, initial)
 
 
-def state_size(job: Job) -> int:
+@functools.lru_cache(maxsize=16)
+def _state_size(job: Job) -> int:
     """The reals of the largest state that a job holds for one sample."""
     return peak_size(job) if job.program.is_mixed else 2 << len(lower(job.program).wires)
 
 
-@functools.lru_cache(maxsize=16)
-def _is_cheaper(mixed: Job, pure: Job) -> bool:
-    return _DENSITY_PASSES * state_size(mixed) < state_size(pure)
+def is_cheaper_by_shots(simulation: Simulation, static: Static, shots: int) -> bool:
+    """Whether `sample` should run each shot by itself, and not draw from the exact distribution."""
+    num_wires, has_extra_room = simulation.circuit.num_wires, static.method == "extra wires"
+    if not static.simulation.is_mixed and not has_extra_room:
+        return False
+    if simulation.mesh is not None or isinstance(simulation.initial, DensityMatrix):
+        return False
+    # Shots would have unequal weights after an operator that is not unitary.
+    claims = (settle_unitarity(gate)[0].option for gate in all_gates(simulation.circuit.gates))
+    if num_wires > MAX_WIRES or any(map(_is_not_unitary, claims)):
+        return False
+    size = _state_size(static.simulation.job(*static.marginals())[0])
+    return size > _SMALL_STATE and size > min(_LARGE_STATE, _SHOT_PASSES * shots << (num_wires + 1))
 
 
-register_backend_cache(_is_cheaper, "qjax's choices of a method")
+def _is_not_unitary(option: Any) -> bool:
+    return "unknown" in (option if type(option) is tuple else (option,))
+
+
+register_backend_cache(_state_size, "qjax's sizes of states")

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 
 from qjax._circuit.circuit import Gates
 from qjax._circuit.gates import CNOT, CZ, RX, RY, RZ, U3, CRot, IsingXX, IsingYY, IsingZZ, Rot
+from qjax._circuit.measurements import Measure, cond
 from qjax._circuit.repeat import repeat
 from qjax._circuit.wires import as_count, chain, ring
 from qjax.templates._arguments import (
@@ -143,13 +144,16 @@ def simplified_two_design(
     return [RY(first, on), repeat(layer, angles)]
 
 
-def qcnn(weights: ArrayLike, wires: WireList) -> Gates:
+def qcnn(weights: ArrayLike, wires: WireList, *, measure: bool = False) -> Gates:
     """A quantum convolutional network. `weights` has shape `(levels, 18)`.
 
     A level's convolution is one general two-wire gate (15 angles: U3 on each wire, IsingXX, YY and
     ZZ, then U3 on each) on the even and then the odd neighbours. Its pooling is a `CRot` (3 angles)
     from every second wire to the one before it, which alone goes on. So `wires[:: 2**levels]` are
     left to be measured.
+
+    With `measure`, each dropped wire q is measured into the bit `f"pool{q}"`, and the `Rot` runs if
+    that is 1. The wires that go on have the same state either way.
 
     >>> circuit = qj.Circuit(4, qj.templates.qcnn(jnp.zeros((2, 18)), range(4)))
     >>> qj.expval(circuit, qj.Z(0))
@@ -170,5 +174,11 @@ def qcnn(weights: ArrayLike, wires: WireList) -> Gates:
             gates += [U3(*w[0:3], wires=left), U3(*w[3:6], wires=right)]
             gates += [IsingXX(w[6], pairs), IsingYY(w[7], pairs), IsingZZ(w[8], pairs)]
             gates += [U3(*w[9:12], wires=left), U3(*w[12:15], wires=right)]
-        gates.append(CRot(*w[15:], wires=[(dropped, kept) for kept, dropped in neighbours[::2]]))
+        pooled = [(dropped, kept) for kept, dropped in neighbours[::2]]
+        if not measure:
+            gates.append(CRot(*w[15:], wires=pooled))
+            continue
+        for dropped, kept in pooled:
+            bit = f"pool{dropped}"
+            gates += [Measure(dropped, bit), cond(bit, Rot(*w[15:], wires=kept))]
     return gates
