@@ -21,6 +21,7 @@ from qjax._backends.general.ledger import LEDGER
 
 ENSEMBLE, STREAM, TRAINED_GATES = 300, 5_000, 100_000
 WIDTHS = (4, 7, 10, 12, 14, 16, 19, 22)
+TRAINING_LOOPS = ((6, 2000), (14, 400))  # wires and steps
 
 
 def random_circuit(rng, wires, layers, scattered=False):
@@ -141,7 +142,7 @@ def training(rng):
         "compiled at once": lambda account: True,
         "never compiled": lambda account: False,
     }
-    for wires, steps in (6, 2000), (14, 400):
+    for wires, steps in TRAINING_LOOPS:
         circuit, observable = build(random_circuit(rng, wires, 10), wires), every_wire(qj, wires)
         gradient = jax.grad(lambda v: qj.expval(circuit.with_angles(v), observable))  # noqa: B023
         elapsed, last = {}, {}
