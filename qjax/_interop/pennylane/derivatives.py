@@ -9,8 +9,16 @@ import numpy as np
 from pennylane.exceptions import DeviceError
 from pennylane.tape import QuantumScript
 
+from qjax._autodiff.sweep_call import replaced
 from qjax._caching import bounded_jit
-from qjax._interop.pennylane.execution import TapeForm, as_result, pack, run
+from qjax._interop.pennylane import uncompiled
+from qjax._interop.pennylane.execution import run
+from qjax._interop.pennylane.packing import TapeForm, pack
+from qjax._interop.pennylane.routes import are_equal, as_numpy
+from qjax._interop.pennylane.tapes import as_result
+
+# A Jacobian of more rows is compiled, and not made of an uncompiled backward pass for each.
+_MOST_BACKWARD_PASSES = 64
 
 
 def _of_wanted(
@@ -35,40 +43,54 @@ def _jacobian(form: TapeForm, mode: Any, arrays: list[Any], observables: Any, wa
     return mode(_of_wanted(form, arrays, observables))(wanted)
 
 
+def _rows(values: Sequence[Any], pullback: uncompiled.Pullback) -> list[dict[int, np.ndarray]]:
+    """As `jax.jacrev` gives, from a backward pass for each entry of each real result."""
+    zeros, jacobian = [np.zeros_like(value) for value in values], []
+    for number, value in enumerate(zeros):
+        units = np.eye(value.size, dtype=value.dtype).reshape(value.size, *value.shape)
+        rows = [pullback(replaced(zeros, [number], [unit])) for unit in units]
+        stacked = jax.tree.map(lambda *entries: np.stack(entries), *rows)
+        jacobian.append({i: x.reshape(value.shape + x.shape[1:]) for i, x in stacked.items()})
+    return jacobian
+
+
 class Trainable:
     """One tape, which keeps its forward pass for the backward passes that follow."""
 
     def __init__(self, tape: QuantumScript, dtype: Any) -> None:
-        self._form, self._arrays, self._observables, _, sources = pack(tape, dtype)
+        self._packed = packed = pack(tape, dtype, tape.trainable_params)
         # Each parameter's place: the number of the array that holds it, and its index there.
         places: dict[int, tuple[int, Any]] = {}
-        for number, source in enumerate(sources):
-            if isinstance(source, int):
-                places[source] = (number, ...)
-            else:
-                for position, parameter in enumerate(source):
-                    places[parameter] = (number, (..., position))
+        for number, source in enumerate(packed.sources):
+            batch = () if packed.form.batch_axes[number] is None else (slice(None),)
+            for position, parameter in enumerate(source.indices):
+                places[parameter] = (number, (..., position, *batch) if source.is_stacked else ...)
         # An observable's parameters come after the gates', and have no place.
         self._places: list[Any] = [places.get(index) for index in tape.trainable_params]
         numbers = [place[0] for place in self._places if place is not None]
-        self._wanted = {number: self._arrays[number] for number in numbers}
+        self._wanted = {number: packed.arrays[number] for number in numbers}
 
     def is_same_as(self, other: "Trainable") -> bool:
-        leaves, structure = jax.tree.flatten((self._arrays, self._observables))
-        other_leaves, other_structure = jax.tree.flatten((other._arrays, other._observables))
-        same_form = (self._form, self._places) == (other._form, other._places)
-        return (
-            same_form
-            and structure == other_structure
-            and all(map(np.array_equal, leaves, other_leaves))
+        ours, theirs = self._packed, other._packed
+        is_same_form = (ours.form, self._places) == (theirs.form, other._places)
+        return is_same_form and are_equal(
+            (ours.arrays, ours.observables), (theirs.arrays, theirs.observables)
         )
 
     @functools.cached_property
-    def _forward(self) -> tuple[Sequence[Any], Any]:
-        return _linearize(self._form, self._arrays, self._observables, self._wanted)
+    def _uncompiled(self) -> tuple[Sequence[Any], uncompiled.Pullback] | None:
+        return uncompiled.linearize(self._packed, self._wanted)
+
+    @functools.cached_property
+    def _forward(self) -> tuple[Sequence[Any], uncompiled.Pullback]:
+        if self._uncompiled is not None:
+            return self._uncompiled
+        form, arrays, observables, *_ = self._packed
+        values, pullback = _linearize(form, arrays, observables, self._wanted)
+        return values, functools.partial(_pull_back, form, pullback)
 
     def result(self) -> Any:
-        return as_result([np.array(value)[()] for value in self._forward[0]])
+        return as_result(as_numpy(self._forward[0]))
 
     def _by_parameter(self, derivatives: dict[int, Any]) -> tuple[Any, ...]:
         if None in self._places:
@@ -88,10 +110,16 @@ class Trainable:
             if not np.iscomplexobj(value):
                 cotangent = np.real(cotangent)
             typed.append(np.reshape(cotangent, value.shape).astype(value.dtype))
-        return self._by_parameter(_pull_back(self._form, pullback, tuple(typed)))
+        return self._by_parameter(pullback(tuple(typed)))
 
     def jacobian(self) -> list[tuple[Any, ...]]:
         """For each measurement and parameter, an array of the result's axes and then its axes."""
-        arguments = self._arrays, self._observables
-        mode = jax.jacfwd if self._form.has_complex_result else jax.jacrev
-        return list(map(self._by_parameter, _jacobian(self._form, mode, *arguments, self._wanted)))
+        form, arrays, observables, *_ = self._packed
+        if not form.has_complex_result and self._uncompiled is not None:
+            values, pullback = self._uncompiled
+            if 0 < sum(map(np.size, values)) <= _MOST_BACKWARD_PASSES:
+                return list(map(self._by_parameter, _rows(values, pullback)))
+        mode = jax.jacfwd if form.has_complex_result else jax.jacrev
+        return list(
+            map(self._by_parameter, _jacobian(form, mode, arrays, observables, self._wanted))
+        )

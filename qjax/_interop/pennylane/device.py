@@ -5,6 +5,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,10 +20,11 @@ from pennylane.math import Interface
 from pennylane.measurements import ClassicalShadowMP, SampleMeasurement, ShadowExpvalMP
 from pennylane.tape import QuantumScript
 
-from qjax._interop.pennylane import execution, readout
+from qjax._interop.pennylane import readout, routes, tapes
 from qjax._interop.pennylane.derivatives import Trainable
 from qjax._interop.pennylane.operations import GATES
-from qjax._interop.pennylane.values import is_differentiated
+from qjax._interop.pennylane.packing import pack
+from qjax._interop.pennylane.values import is_differentiated, is_jax
 
 NAME = "qjax.qubit"
 _JAX = (Interface.JAX, Interface.JAX_JIT)
@@ -32,7 +34,7 @@ _SHADOWS = (ClassicalShadowMP, ShadowExpvalMP)
 
 @qml.transform
 def _prepare(tape: QuantumScript, wires: Any) -> Any:
-    tape = execution.prepared(tape, wires, NAME)
+    tape = tapes.prepared(tape, wires, NAME)
     if any(isinstance(measurement, _SHADOWS) for measurement in tape.measurements):
         return qml.transforms.broadcast_expand(tape)
     return (tape,), null_postprocessing
@@ -49,7 +51,12 @@ def _differentiable_readout(tape: QuantumScript) -> Any:
 
 def _has_device_gradient(measurement: Any) -> bool:
     data = () if measurement.obs is None else measurement.obs.data
-    return execution.is_direct(measurement) and not any(map(is_differentiated, data))
+    return tapes.is_direct(measurement) and not any(map(is_differentiated, data))
+
+
+def _has_jax_parameter(tape: QuantumScript) -> bool:
+    observables = [m.obs for m in tape.measurements if m.obs is not None]
+    return any(is_jax(value) for op in (*tape.operations, *observables) for value in op.data)
 
 
 def _autograd_order(value: Any) -> int:
@@ -192,32 +199,52 @@ class QjaxQubit(Device):
 
     def execute(self, circuits: Any, execution_config: Any = None) -> Any:
         expects_vjp = execution_config is not None and execution_config.use_device_jacobian_product
-        return tuple(self._execute(tape, bool(expects_vjp)) for tape in circuits)
+        exact_tapes, reads = [], []
+        for circuit in circuits:
+            tape, read = self._exact(circuit)
+            exact_tapes.append(tape)
+            reads.append(read)
+        # Each state is read as soon as it is made, so that they are not all held at once.
+        results = self._simulate_all(exact_tapes, bool(expects_vjp))
+        return tuple(read(result) for read, result in zip(reads, results))
 
-    def _execute(self, tape: QuantumScript, expects_vjp: bool) -> Any:
-        tape = execution.prepared(tape, self.wires, NAME)
-        if execution.reads_directly(tape):
-            return self._simulate(tape, expects_vjp)
-        if tape.shots:
-            tape, read = readout.through_samples(tape, self._rng)
-        else:
-            tape, read = readout.through_state(tape)
-        return read(self._simulate(tape, expects_vjp=False))
+    def _exact(self, tape: QuantumScript) -> tuple[QuantumScript, readout.Postprocessing]:
+        """A tape that qjax can run, and how to get the result of `tape` from that one's."""
+        tape = tapes.prepared(tape, self.wires, NAME)
+        if tapes.reads_directly(tape):
+            return tape, lambda result: result
+        tape, read = (
+            readout.through_samples(tape, self._rng) if tape.shots else readout.through_state(tape)
+        )
+        return tape.copy(trainable_params=[]), read
 
-    def _simulate(self, tape: QuantumScript, expects_vjp: bool) -> Any:
-        if any(isinstance(value, jax.Array) for value in tape.get_parameters(trainable_only=False)):
-            return execution.as_result(execution.pack(tape, self._c_dtype).run())
+    def _simulate_all(self, batch: list[QuantumScript], expects_vjp: bool) -> Iterator[Any]:
+        def needs_own_run(tape: QuantumScript) -> bool:
+            return _has_jax_parameter(tape) or (expects_vjp and bool(tape.trainable_params))
+
+        for is_alone, neighbours in itertools.groupby(batch, needs_own_run):
+            if is_alone:
+                yield from map(self._simulate_alone, neighbours)
+                continue
+            with self._on_host() as dtype:
+                packed = [pack(tape, dtype) for tape in neighbours]
+            for group in routes.alike_groups(packed):
+                with self._on_host():
+                    results = routes.run_alike(group)
+                yield from map(tapes.as_result, results)
+
+    def _simulate_alone(self, tape: QuantumScript) -> Any:
+        if _has_jax_parameter(tape):
+            return tapes.as_result(routes.run_in_jax(pack(tape, self._c_dtype)))
         with self._on_host() as dtype:
-            if expects_vjp and tape.trainable_params:
-                # Another thread may replace the stored tape at any time, so it is not read back.
-                trainable = Trainable(tape, dtype)
-                self._last_executed = trainable
-                return trainable.result()
-            return execution.as_result([np.array(x)[()] for x in execution.pack(tape, dtype).run()])
+            # Another thread may replace the stored tape at any time, so it is not read back.
+            trainable = Trainable(tape, dtype)
+            self._last_executed = trainable
+            return trainable.result()
 
     def _trainable(self, tape: QuantumScript, dtype: Any) -> Trainable:
-        ready = execution.prepared(tape, self.wires, NAME)
-        if ready.operations != tape.operations or not execution.reads_directly(ready):
+        ready = tapes.prepared(tape, self.wires, NAME)
+        if ready.operations != tape.operations or not tapes.reads_directly(ready):
             raise qml.exceptions.DeviceError(
                 f"{NAME} differentiates exact tapes of its own gates and measurements. Apply "
                 "the device's preprocess_transforms first, with gradient_method='adjoint'."
@@ -239,13 +266,11 @@ class QjaxQubit(Device):
 
     def compute_derivatives(self, circuits: Any, execution_config: Any = None) -> Any:
         jacobians = self._jacobians(circuits)
-        return tuple(
-            execution.as_result([execution.as_result(row) for row in rows]) for rows in jacobians
-        )
+        return tuple(tapes.as_result([tapes.as_result(row) for row in rows]) for rows in jacobians)
 
     def compute_jvp(self, circuits: Any, tangents: Any, execution_config: Any = None) -> Any:
         def along(row: tuple[Any, ...], tangent: Any) -> Any:
             return sum(np.tensordot(entry, t, np.ndim(t)) for entry, t in zip(row, tangent))
 
         pairs = zip(self._jacobians(circuits), tangents)
-        return tuple(execution.as_result([along(row, t) for row in rows]) for rows, t in pairs)
+        return tuple(tapes.as_result([along(row, t) for row in rows]) for rows, t in pairs)

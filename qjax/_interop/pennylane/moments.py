@@ -3,17 +3,22 @@
 # PennyLane makes its names at run time, and the types inferred for them are wrong.
 # pyright: reportAttributeAccessIssue=false, reportCallIssue=false
 
+import math
 from typing import Any
 
 import numpy as np
 import pennylane as qml
 
+from qjax._readout.moments import _NORM_ROUNDINGS
 
-def moments_from_image(state: Any, image: Any, axes: tuple[int, ...]) -> tuple[Any, Any]:
+
+def moments_from_image(
+    state: Any, image: Any, axes: tuple[int, ...], keeps_norm: bool
+) -> tuple[Any, Any]:
     """`⟨H⟩` and `⟨H²⟩ - ⟨H⟩²` from `image = Hψ`, summed over `axes`, for a state of any norm.
 
     With the norm N and m = ⟨H⟩ / N, the variance is ‖(H - m)ψ‖² + m² N (1 - N), which keeps its
-    digits beside a large mean.
+    digits beside a large mean. `keeps_norm` says whether only unitary gates made the state.
     """
 
     def overlap(left: Any, right: Any) -> Any:
@@ -25,7 +30,8 @@ def moments_from_image(state: Any, image: Any, axes: tuple[int, ...]) -> tuple[A
         image - qml.math.reshape(centre, (*qml.math.shape(centre), *[1] * len(axes))) * state
     )
     # As in `qjax.variance`, a norm that only rounding has moved counts as 1.
-    slack = 3 * np.sqrt(np.finfo(qml.math.get_dtype_name(norm)).eps)
+    eps = float(np.finfo(qml.math.get_dtype_name(norm)).eps)
+    slack = 3 * math.sqrt(eps) if keeps_norm else _NORM_ROUNDINGS * eps
     drift = qml.math.detach(1 - norm)
     deficit = 1 - norm - drift * (qml.math.abs(drift) < slack)
     return mean, overlap(deviation, deviation) + centre * (centre * norm * deficit)

@@ -3,7 +3,7 @@
 # PennyLane makes its names at run time, and the types inferred for them are wrong.
 # pyright: reportAttributeAccessIssue=false, reportArgumentType=false
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -162,10 +162,16 @@ _RANKS = {
 }
 
 
-def broadcast_flags(kind: GateKind, parameters: Any) -> tuple[bool, ...]:
-    """Whether each parameter has a batch axis."""
-    ranks = _RANKS.get(kind.make, (0, 0, 0))
-    return tuple(getattr(value, "ndim", 0) > rank for value, rank in zip(parameters, ranks))
+def batch_flags(kind: GateKind, ranks: Iterable[int]) -> tuple[bool, ...]:
+    """Whether each parameter has a batch axis, from its number of axes."""
+    return tuple(rank > own for rank, own in zip(ranks, _RANKS.get(kind.make, (0, 0, 0))))
+
+
+def keeps_norm(kind: GateKind) -> bool:
+    """Whether the gate is known to be unitary."""
+    if kind.make in (_matrix_gate, _exponential_gate):
+        return kind.options[0]
+    return kind.make is not _word_exponential_gate
 
 
 def name_of(op: Any) -> str:

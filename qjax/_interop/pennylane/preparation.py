@@ -45,9 +45,14 @@ def product_state(parts: Sequence[tuple[Wires, Array]], num_wires: int) -> Array
         return None
     order = [wire for wires, _ in parts for wire in wires]
     others = [wire for wire in range(num_wires) if wire not in order]
-    product = functools.reduce(jnp.kron, (amplitudes for _, amplitudes in parts))
-    padded = jnp.pad(product, (0, (1 << num_wires) - len(product)))
-    return reorder_wires(padded, others + order, range(num_wires))
+    factors = [amplitudes for _, amplitudes in parts]
+    xp = numpy_unless_jax(*factors)
+    product = functools.reduce(xp.kron, factors)
+    if others:
+        product = xp.pad(product, (0, (1 << num_wires) - len(product)))
+    if xp is jnp:
+        return reorder_wires(product, others + order, range(num_wires))
+    return product.reshape((2,) * num_wires).transpose(np.argsort(others + order)).ravel()
 
 
 def mottonen(state: Any, wires: Any) -> list[Gate]:

@@ -18,11 +18,13 @@ from qjax._circuit.circuit import Circuit
 from qjax._circuit.gates import Operator
 from qjax._circuit.observables import Observable
 from qjax._circuit.wires import as_width
-from qjax._interop.pennylane import execution, readout
+from qjax._interop.pennylane import readout, tapes
 from qjax._interop.pennylane.decomposition import decomposed
 from qjax._interop.pennylane.observables import is_observable, read_observable
-from qjax._interop.pennylane.operations import Places, broadcast_flags, name_of, read_instruction
+from qjax._interop.pennylane.operations import Places, batch_flags, name_of, read_instruction
+from qjax._interop.pennylane.packing import pack
 from qjax._interop.pennylane.recording import unrecorded
+from qjax._interop.pennylane.routes import run_in_jax
 from qjax._interop.pennylane.values import Checks
 
 # In a circuit, a prepared state is a dense matrix up to this width, and rotations beyond it.
@@ -95,7 +97,7 @@ def _circuit(tape: QuantumScript, order: Order) -> Circuit:
     checks = Checks()
     instructions = [read_instruction(op, places, checks) for op in operations]
     for op, instruction in zip(operations, instructions):
-        if any(broadcast_flags(instruction.kind, instruction.parameters)):
+        if any(batch_flags(instruction.kind, map(np.ndim, instruction.parameters))):
             raise ValueError(
                 f"{name_of(op)} is broadcast over a batch, but a Circuit describes one sample. "
                 "Use jax.vmap for a batch, or convert a QNode."
@@ -120,8 +122,8 @@ def _measuring_function(qnode: Any, order: Order) -> Callable[..., Any]:
         if not tape.measurements:
             raise ValueError("A QNode must return measurements, but this one makes none.")
         with unrecorded():
-            tapes, combine = qnode.compile_pipeline((tape,))
-        executed = [_execute(each, wires) for each in tapes]
+            batch, combine = qnode.compile_pipeline((tape,))
+        executed = [_execute(each, wires) for each in batch]
         with unrecorded():
             (result,) = combine(executed)
         results = [result] if len(tape.measurements) == 1 else result
@@ -135,14 +137,14 @@ def _measuring_function(qnode: Any, order: Order) -> Callable[..., Any]:
 
 
 def _execute(tape: QuantumScript, wires: Any) -> Any:
-    tape = execution.prepared(tape, wires, "from_pennylane")
+    tape = tapes.prepared(tape, wires, "from_pennylane")
     for measurement in tape.measurements:
         if not isinstance(measurement, qml.measurements.StateMeasurement):
             raise ValueError(
                 f"{measurement} needs shots, but from_pennylane gives exact results. Convert the "
                 "quantum function and call qjax.sample, or use the device qjax.qubit."
             )
-    if execution.reads_directly(tape):
-        return execution.as_result(execution.pack(tape).run())
+    if tapes.reads_directly(tape):
+        return tapes.as_result(run_in_jax(pack(tape)))
     tape, finish = readout.through_state(tape)
-    return finish(execution.as_result(execution.pack(tape).run()))
+    return finish(tapes.as_result(run_in_jax(pack(tape))))

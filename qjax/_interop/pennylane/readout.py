@@ -28,10 +28,11 @@ from pennylane.tape import QuantumScript
 from qjax._analysis.states import density_matrix, entropy, purity
 from qjax._api.run import probs
 from qjax._circuit.values import is_traced
-from qjax._interop.pennylane import execution
+from qjax._interop.pennylane import tapes
 from qjax._interop.pennylane.matrices import matrix_of
 from qjax._interop.pennylane.moments import moments_from_image
 from qjax._interop.pennylane.observables import read_observable
+from qjax._interop.pennylane.operations import keeps_norm, read_instruction
 from qjax._interop.pennylane.recording import unrecorded
 from qjax._interop.pennylane.values import Checks, UnsupportedError
 
@@ -45,21 +46,23 @@ Postprocessing = Callable[[Any], Any]
 
 
 def through_state(
-    tape: QuantumScript, is_direct: Callable[[Any], bool] = execution.is_direct
+    tape: QuantumScript, is_direct: Callable[[Any], bool] = tapes.is_direct
 ) -> tuple[QuantumScript, Postprocessing]:
     """An exact tape of the direct measurements and the state, and how to get the others from it."""
     flags = [is_direct(m) for m in tape.measurements]
     direct = [m for m, flag in zip(tape.measurements, flags) if flag]
     others = [m for m, flag in zip(tape.measurements, flags) if not flag]
     others, state = _on_state(others, tape)
+    has_variance = any(type(m) is VarianceMP for m in others)
+    is_unitary = not has_variance or _is_unitary(tape)  # Only a variance needs to know.
 
     def read(results: Any) -> Any:
         *direct_results, amplitudes = results if direct else (results,)
         tensor, is_batched = _as_tensor(amplitudes, len(state.wires))
         with unrecorded():
-            other_results = [_measure(m, tensor, is_batched) for m in others]
+            other_results = [_measure(m, tensor, is_batched, is_unitary) for m in others]
         from_direct, from_state = iter(direct_results), iter(other_results)
-        return execution.as_result([next(from_direct if flag else from_state) for flag in flags])
+        return tapes.as_result([next(from_direct if flag else from_state) for flag in flags])
 
     return tape.copy(measurements=[*direct, state]), read
 
@@ -83,14 +86,19 @@ def through_samples(
 
 def _on_state(measurements: list[Any], tape: QuantumScript) -> tuple[list[Any], StateMP]:
     """The measurements with wires that count the state's axes, and the request for that state."""
-    labels = execution.simulated_labels(tape)
+    labels = tapes.simulated_labels(tape)
     places = {label: wire for wire, label in enumerate(labels)}
     with unrecorded():
         for m in measurements:
             # PennyLane would measure the real part of an observable that is not Hermitian.
-            if _is_moment(m) and m.obs.has_matrix and not execution.is_applied(m.obs):
+            if _is_moment(m) and m.obs.has_matrix and not tapes.is_applied(m.obs):
                 read_observable(m.obs, places, Checks())
         return [m.map_wires(places) for m in measurements], StateMP(wires=qml.wires.Wires(labels))
+
+
+def _is_unitary(tape: QuantumScript) -> bool:
+    places = {label: wire for wire, label in enumerate(tape.wires)}
+    return all(keeps_norm(read_instruction(op, places, Checks()).kind) for op in tape.operations)
 
 
 def _as_tensor(amplitudes: Any, num_wires: int) -> tuple[Any, bool]:
@@ -115,9 +123,9 @@ def _is_moment(measurement: Any) -> bool:
     return type(measurement) in (ExpectationMP, VarianceMP) and measurement.obs is not None
 
 
-def _measure(measurement: Any, state: Any, is_batched: bool) -> Any:
+def _measure(measurement: Any, state: Any, is_batched: bool, is_unitary: bool) -> Any:
     if _is_moment(measurement):
-        return _moment(measurement, state, is_batched)
+        return _moment(measurement, state, is_batched, is_unitary)
     if type(measurement) not in _OF_SOME_WIRES:
         return measure(measurement, state, is_state_batched=is_batched)
     if isinstance(state, jax.Array):
@@ -188,12 +196,12 @@ def _information(measurement: Any, nats: Callable[[list[int]], Any]) -> Any:
     return result / math.log(base)
 
 
-def _moment(measurement: Any, state: Any, is_batched: bool) -> Any:
+def _moment(measurement: Any, state: Any, is_batched: bool, is_unitary: bool) -> Any:
     batch_ndim = 1 if is_batched else 0
     wire_axes = tuple(range(batch_ndim, qml.math.ndim(state)))
     # PennyLane would diagonalise the observable, which loses the gradient by its parameters.
     image = _applied(measurement.obs, state, is_batched)
-    mean, variance = moments_from_image(state, image, wire_axes)
+    mean, variance = moments_from_image(state, image, wire_axes, is_unitary)
     return mean if type(measurement) is ExpectationMP else variance
 
 

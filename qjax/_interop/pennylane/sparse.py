@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from qjax._arrays.indexing import reorder_wires
+from qjax._caching import bounded_jit
 from qjax._circuit.observables import DiagonalObservable, Hermitian, Observable, PauliSum
 from qjax._circuit.wires import Wires
 from qjax._interop.pennylane.moments import moments_from_image
@@ -56,13 +57,14 @@ class StateProjector(NamedTuple):
         return vector * (vector.conj() * columns).sum(axis=0, keepdims=True)
 
 
+@bounded_jit(0, 1)
 def mean_and_variance(
-    matrix: SparseMatrix | StateProjector, wires: Wires, state: Array
+    wires: Wires, keeps_norm: bool, matrix: SparseMatrix | StateProjector, state: Array
 ) -> tuple[Array, Array]:
     held = range(len(state).bit_length() - 1)
     leading = [*wires, *(wire for wire in held if wire not in wires)]
     columns = reorder_wires(state, held, leading).reshape(1 << len(wires), -1)
-    return moments_from_image(columns, matrix.times(columns), (0, 1))
+    return moments_from_image(columns, matrix.times(columns), (0, 1), keeps_norm)
 
 
 def sparse_observable(op: Any, wires: Wires) -> Observable:

@@ -22,9 +22,19 @@ class UnsupportedError(qml.exceptions.DeviceError, ValueError):
     """A `ValueError`, as elsewhere in qjax, and what PennyLane expects of a device."""
 
 
+# Whether a value is of these types is quicker to tell than whether it is JAX's.
+_NUMPY_TYPES = frozenset({float, int, np.float64, np.float32, np.ndarray})
+
+
+def is_jax(value: Any) -> bool:
+    return type(value) not in _NUMPY_TYPES and isinstance(value, jax.Array)
+
+
 def plain(value: Any) -> Any:
     """A Python number, a NumPy array or a JAX array, from any framework's tensor."""
-    if isinstance(value, int | float | complex | np.generic | jax.Array):
+    if type(value) in _NUMPY_TYPES or isinstance(
+        value, int | float | complex | np.generic | jax.Array
+    ):
         return value
     if qml.math.get_interface(value) == "torch":
         value = value.resolve_conj().resolve_neg()  # NumPy cannot read torch's lazy views.
@@ -49,7 +59,7 @@ def known(value: Any) -> Any:
 
 def numpy_unless_jax(*values: Any) -> Any:
     """NumPy, which keeps double precision and compiles nothing, unless a value is JAX's."""
-    return jnp if any(isinstance(value, jax.Array) for value in values) else np
+    return jnp if any(map(is_jax, values)) else np
 
 
 def is_real(value: Any) -> Any:

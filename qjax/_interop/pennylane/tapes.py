@@ -1,0 +1,76 @@
+"""Getting a tape ready to run, and what qjax can measure of it."""
+
+# PennyLane makes its names at run time, and the types inferred for them are wrong.
+# pyright: reportAttributeAccessIssue=false, reportArgumentType=false
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+from pennylane.devices.preprocess import validate_device_wires
+from pennylane.measurements import ExpectationMP, ProbabilityMP, StateMP, VarianceMP
+from pennylane.tape import QuantumScript
+
+from qjax._interop.pennylane.decomposition import decomposed
+from qjax._interop.pennylane.observables import is_bit_projector
+from qjax._interop.pennylane.wire_order import with_default_order
+
+# A projector on a state of more wires is applied as a vector, and not as a matrix.
+_WIDEST_DENSE_PROJECTOR = 4
+
+
+def prepared(tape: QuantumScript, wires: Any, name: str) -> QuantumScript:
+    """The tape decomposed, with the wires of every measurement spelled out."""
+    if wires is None and any(m.obs is None and not m.wires for m in tape.measurements):
+        tape, order = with_default_order(tape)
+        wires = order if order else [0]  # A state has at least one wire.
+    if wires is not None:
+        validated: Any = validate_device_wires(tape, qml.wires.Wires(wires), name=name)
+        (tape,), _ = validated
+    operations = decomposed(tape.operations)
+    if len(operations) == len(tape.operations) and all(
+        new is old for new, old in zip(operations, tape.operations)
+    ):
+        return tape
+    return tape.copy(operations=operations)
+
+
+def simulated_labels(tape: QuantumScript) -> list[Any]:
+    """The label of each simulated wire. A state that is read out fixes their order."""
+    for measurement in tape.measurements:
+        if type(measurement) is StateMP:
+            if extra := set(tape.wires) - set(measurement.wires):
+                raise ValueError(
+                    f"The state is read on wires {measurement.wires.tolist()}, but the circuit "
+                    f"also uses {extra}. List those among the device's wires."
+                )
+            return list(measurement.wires)
+    if len(tape.wires) == 0:
+        return [0]  # A state has at least one wire.
+    # Neighbours stay neighbours, whichever gate comes first.
+    if all(isinstance(label, int | np.integer) for label in tape.wires):
+        return sorted(tape.wires)
+    return list(tape.wires)
+
+
+def is_direct(measurement: Any) -> bool:
+    """Whether qjax itself has an exact measurement."""
+    kinds = (ProbabilityMP, StateMP) if measurement.obs is None else (ExpectationMP, VarianceMP)
+    return type(measurement) in kinds
+
+
+def reads_directly(tape: QuantumScript) -> bool:
+    return not tape.shots and all(map(is_direct, tape.measurements))
+
+
+def is_applied(observable: Any) -> bool:
+    """Whether an observable is applied to the final state, instead of being converted."""
+    if isinstance(observable, qml.Projector):
+        return len(observable.wires) > _WIDEST_DENSE_PROJECTOR and not is_bit_projector(observable)
+    return isinstance(observable, qml.SparseHamiltonian)
+
+
+def as_result(values: Sequence[Any]) -> Any:
+    """PennyLane gives a lone result bare, and several as a tuple."""
+    return values[0] if len(values) == 1 else tuple(values)
