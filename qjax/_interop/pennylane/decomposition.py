@@ -15,7 +15,14 @@ from pennylane.ops import Adjoint, Controlled
 
 from qjax._circuit.values import is_traced
 from qjax._interop.pennylane import matrices
-from qjax._interop.pennylane.operations import GATES, ComplexCheck, Mottonen, UnitaryCheck, describe
+from qjax._interop.pennylane.operations import (
+    ANGLE_GATES,
+    GATES,
+    ComplexCheck,
+    Mottonen,
+    UnitaryCheck,
+    describe,
+)
 from qjax._interop.pennylane.recording import unrecorded
 from qjax._interop.pennylane.values import (
     UnsupportedError,
@@ -47,6 +54,10 @@ def decomposed(
     result, used = [], set()
     with unrecorded():
         for op in operations:
+            if type(op) in ANGLE_GATES:  # Most are, and the rest of the loop would take far longer.
+                result.append(op)
+                used.update(op.wires.labels)
+                continue
             if not isinstance(op, Operator):
                 raise TypeError(f"A circuit must hold PennyLane operators, but holds {op!r}.")
             stays = isinstance(op, qml.StatePrep) and used.isdisjoint(op.wires)

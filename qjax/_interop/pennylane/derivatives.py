@@ -14,8 +14,7 @@ from qjax._caching import bounded_jit
 from qjax._interop.pennylane import uncompiled
 from qjax._interop.pennylane.execution import run
 from qjax._interop.pennylane.packing import TapeForm, pack
-from qjax._interop.pennylane.routes import are_equal, as_numpy
-from qjax._interop.pennylane.tapes import as_result
+from qjax._interop.pennylane.tapes import as_numpy
 
 # A Jacobian of more rows is compiled, and not made of an uncompiled backward pass for each.
 _MOST_BACKWARD_PASSES = 64
@@ -43,9 +42,15 @@ def _jacobian(form: TapeForm, mode: Any, arrays: list[Any], observables: Any, wa
     return mode(_of_wanted(form, arrays, observables))(wanted)
 
 
+def _are_equal(first: Any, second: Any) -> bool:
+    """Whether two pytrees of NumPy's numbers have the same structure and values."""
+    (leaves, structure), (others, other_structure) = map(jax.tree.flatten, (first, second))
+    return structure == other_structure and all(map(np.array_equal, leaves, others))
+
+
 def _rows(values: Sequence[Any], pullback: uncompiled.Pullback) -> list[dict[int, np.ndarray]]:
     """As `jax.jacrev` gives, from a backward pass for each entry of each real result."""
-    zeros, jacobian = [np.zeros_like(value) for value in values], []
+    zeros, jacobian = [np.zeros(value.shape, value.dtype) for value in values], []
     for number, value in enumerate(zeros):
         units = np.eye(value.size, dtype=value.dtype).reshape(value.size, *value.shape)
         rows = [pullback(replaced(zeros, [number], [unit])) for unit in units]
@@ -73,16 +78,16 @@ class Trainable:
     def is_same_as(self, other: "Trainable") -> bool:
         ours, theirs = self._packed, other._packed
         is_same_form = (ours.form, self._places) == (theirs.form, other._places)
-        return is_same_form and are_equal(
+        return is_same_form and _are_equal(
             (ours.arrays, ours.observables), (theirs.arrays, theirs.observables)
         )
 
     @functools.cached_property
-    def _uncompiled(self) -> tuple[Sequence[Any], uncompiled.Pullback] | None:
+    def _uncompiled(self) -> uncompiled.Linearized | None:
         return uncompiled.linearize(self._packed, self._wanted)
 
     @functools.cached_property
-    def _forward(self) -> tuple[Sequence[Any], uncompiled.Pullback]:
+    def _forward(self) -> uncompiled.Linearized:
         if self._uncompiled is not None:
             return self._uncompiled
         form, arrays, observables, *_ = self._packed
@@ -90,7 +95,7 @@ class Trainable:
         return values, functools.partial(_pull_back, form, pullback)
 
     def result(self) -> Any:
-        return as_result(as_numpy(self._forward[0]))
+        return as_numpy(self._forward[0])
 
     def _by_parameter(self, derivatives: dict[int, Any]) -> tuple[Any, ...]:
         if None in self._places:

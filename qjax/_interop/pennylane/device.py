@@ -5,7 +5,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +19,7 @@ from pennylane.math import Interface
 from pennylane.measurements import ClassicalShadowMP, SampleMeasurement, ShadowExpvalMP
 from pennylane.tape import QuantumScript
 
-from qjax._interop.pennylane import readout, routes, tapes
+from qjax._interop.pennylane import readout, tapes, uncompiled
 from qjax._interop.pennylane.derivatives import Trainable
 from qjax._interop.pennylane.operations import GATES
 from qjax._interop.pennylane.packing import pack
@@ -199,48 +198,28 @@ class QjaxQubit(Device):
 
     def execute(self, circuits: Any, execution_config: Any = None) -> Any:
         expects_vjp = execution_config is not None and execution_config.use_device_jacobian_product
-        exact_tapes, reads = [], []
-        for circuit in circuits:
-            tape, read = self._exact(circuit)
-            exact_tapes.append(tape)
-            reads.append(read)
-        # Each state is read as soon as it is made, so that they are not all held at once.
-        results = self._simulate_all(exact_tapes, bool(expects_vjp))
-        return tuple(read(result) for read, result in zip(reads, results))
+        return tuple(self._execute(tape, bool(expects_vjp)) for tape in circuits)
 
-    def _exact(self, tape: QuantumScript) -> tuple[QuantumScript, readout.Postprocessing]:
-        """A tape that qjax can run, and how to get the result of `tape` from that one's."""
+    def _execute(self, tape: QuantumScript, expects_vjp: bool) -> Any:
         tape = tapes.prepared(tape, self.wires, NAME)
         if tapes.reads_directly(tape):
-            return tape, lambda result: result
-        tape, read = (
-            readout.through_samples(tape, self._rng) if tape.shots else readout.through_state(tape)
-        )
-        return tape.copy(trainable_params=[]), read
+            return self._simulate(tape, expects_vjp)
+        if tape.shots:
+            tape, read = readout.through_samples(tape, self._rng)
+        else:
+            tape, read = readout.through_state(tape)
+        return read(self._simulate(tape, expects_vjp=False))
 
-    def _simulate_all(self, batch: list[QuantumScript], expects_vjp: bool) -> Iterator[Any]:
-        def needs_own_run(tape: QuantumScript) -> bool:
-            return _has_jax_parameter(tape) or (expects_vjp and bool(tape.trainable_params))
-
-        for is_alone, neighbours in itertools.groupby(batch, needs_own_run):
-            if is_alone:
-                yield from map(self._simulate_alone, neighbours)
-                continue
-            with self._on_host() as dtype:
-                packed = [pack(tape, dtype) for tape in neighbours]
-            for group in routes.alike_groups(packed):
-                with self._on_host():
-                    results = routes.run_alike(group)
-                yield from map(tapes.as_result, results)
-
-    def _simulate_alone(self, tape: QuantumScript) -> Any:
+    def _simulate(self, tape: QuantumScript, expects_vjp: bool) -> Any:
         if _has_jax_parameter(tape):
-            return tapes.as_result(routes.run_in_jax(pack(tape, self._c_dtype)))
+            return tapes.as_result(uncompiled.run_in_jax(pack(tape, self._c_dtype)))
         with self._on_host() as dtype:
-            # Another thread may replace the stored tape at any time, so it is not read back.
-            trainable = Trainable(tape, dtype)
-            self._last_executed = trainable
-            return trainable.result()
+            if expects_vjp and tape.trainable_params:
+                # Another thread may replace the stored tape at any time, so it is not read back.
+                trainable = Trainable(tape, dtype)
+                self._last_executed = trainable
+                return trainable.result()
+            return tapes.as_numpy(uncompiled.run_in_numpy(pack(tape, dtype)))
 
     def _trainable(self, tape: QuantumScript, dtype: Any) -> Trainable:
         ready = tapes.prepared(tape, self.wires, NAME)

@@ -124,13 +124,6 @@ def by_measurement(form: TapeForm, readouts: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(results[number] for number in range(len(results)))
 
 
-def over_batch(form: TapeForm, function: Callable[[list[Any]], Any], out_axis: int) -> Any:
-    """A function of one sample's arrays, as one of the tape's."""
-    if not form.is_broadcast:
-        return function
-    return jax.vmap(function, in_axes=(list(form.batch_axes),), out_axes=out_axis)
-
-
 def run(
     form: TapeForm,
     arrays: list[Any],
@@ -143,7 +136,10 @@ def run(
     def measure(arrays: list[Any]) -> tuple[Array, ...]:
         return by_measurement(form, read_sample(form, observables, arrays))
 
-    results = over_batch(form, measure, out_axis=0)(arrays)
+    if form.broadcast_arrays:
+        results = jax.vmap(measure, in_axes=(list(form.batch_axes),))(arrays)
+    else:
+        results = measure(arrays)
     if validity is None:
         return results
     return tuple(validity * result for result in results)

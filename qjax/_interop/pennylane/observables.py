@@ -1,7 +1,9 @@
 """PennyLane's observables as qjax's."""
 
+import dataclasses
 import functools
 import operator
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from pennylane.ops import Prod, SProd, Sum
 
 from qjax._circuit.observables import Hermitian, Observable, PauliSum, Projector
 from qjax._circuit.terms import MAX_DENSE_WIRES
-from qjax._circuit.values import is_traced
+from qjax._circuit.values import is_traced, widen
 from qjax._interop.pennylane.matrices import matrix_of
 from qjax._interop.pennylane.operations import Places, describe
 from qjax._interop.pennylane.sparse import sparse_observable
@@ -88,6 +90,14 @@ def _pauli_sum(sentence: Any, places: Places, checks: Checks) -> Observable:
             f"The observable is not Hermitian: its term {list(sentence)[worst]} has a complex "
             "coefficient. Measure its real and imaginary parts separately.",
         )
-    words = ["".join(word.values()) for word in sentence]
-    wires = [tuple(places[label] for label in word) for word in sentence]
-    return PauliSum.from_words(coefficients.real, words, wires)
+    (terms,) = _unit_sum(tuple(sentence), tuple(places.items())).terms
+    return Observable((dataclasses.replace(terms, coefficients=widen(coefficients.real)),))
+
+
+# A Hamiltonian is often measured after many circuits, and reading its words takes longer than they.
+@functools.lru_cache(maxsize=16)
+def _unit_sum(words: tuple[Any, ...], places: tuple[tuple[Hashable, int], ...]) -> Observable:
+    wire_of = dict(places)
+    letters = ["".join(word.values()) for word in words]
+    wires = [tuple(wire_of[label] for label in word) for word in words]
+    return PauliSum.from_words(np.ones(len(words)), letters, wires)

@@ -21,7 +21,7 @@ from qjax._circuit.values import is_hermitian, is_traced, is_unitary
 from qjax._circuit.wires import as_wires
 from qjax._interop.instructions import GateKind, Instruction
 from qjax._interop.pennylane.preparation import mottonen, reflection
-from qjax._interop.pennylane.values import Checks, known, numpy_unless_jax, plain
+from qjax._interop.pennylane.values import Checks, is_numpy_real, known, numpy_unless_jax, plain
 
 Places = Mapping[Hashable, int]  # the wire of each label
 
@@ -160,6 +160,12 @@ _RANKS = {
     mottonen: (1,),
     reflection: (1,),
 }
+# The kind of each gate that has only angles and wires.
+ANGLE_GATES = {
+    op_type: GateKind(make)
+    for op_type, make in GATES.items()
+    if make not in _RANKS and make not in (gates.PauliRot, gates.GlobalPhase)
+}
 
 
 def batch_flags(kind: GateKind, ranks: Iterable[int]) -> tuple[bool, ...]:
@@ -185,6 +191,9 @@ def describe(op: Any) -> str:
 
 def read_instruction(op: Any, places: Places, checks: Checks) -> Instruction:
     """The instruction of an operator that `decomposed` gave."""
+    if type(op) in ANGLE_GATES and all(map(is_numpy_real, op.data)):  # These need no checks.
+        wires = tuple([places[label] for label in op.wires.labels])
+        return Instruction(ANGLE_GATES[type(op)], wires, op.data)
     make = GATES.get(type(op))
     if make is None and isinstance(op, qml.StatePrep):
         make = reflection

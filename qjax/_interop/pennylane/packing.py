@@ -68,8 +68,8 @@ class TapeForm(NamedTuple):
         return any(measurement.verb is state for measurement in self.measurements)
 
     @property
-    def is_broadcast(self) -> bool:
-        return any(axis is not None for axis in self.batch_axes)
+    def broadcast_arrays(self) -> list[int]:
+        return [number for number, axis in enumerate(self.batch_axes) if axis is not None]
 
     @property
     def keeps_norm(self) -> bool:

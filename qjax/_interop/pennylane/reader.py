@@ -24,7 +24,7 @@ from qjax._interop.pennylane.observables import is_observable, read_observable
 from qjax._interop.pennylane.operations import Places, batch_flags, name_of, read_instruction
 from qjax._interop.pennylane.packing import pack
 from qjax._interop.pennylane.recording import unrecorded
-from qjax._interop.pennylane.routes import run_in_jax
+from qjax._interop.pennylane.uncompiled import run_in_jax
 from qjax._interop.pennylane.values import Checks
 
 # In a circuit, a prepared state is a dense matrix up to this width, and rotations beyond it.

@@ -71,6 +71,11 @@ def is_applied(observable: Any) -> bool:
     return isinstance(observable, qml.SparseHamiltonian)
 
 
+def as_numpy(results: Sequence[Any]) -> Any:
+    """A tape's result, of NumPy's scalars and of arrays that the user may write to."""
+    return as_result([np.array(result, order="C")[()] for result in results])
+
+
 def as_result(values: Sequence[Any]) -> Any:
     """PennyLane gives a lone result bare, and several as a tuple."""
     return values[0] if len(values) == 1 else tuple(values)

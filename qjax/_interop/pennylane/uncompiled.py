@@ -1,136 +1,219 @@
 """Running a tape on the general back end, until its runs have repaid compiling it.
 
-Each function here gives None where the tape should be compiled instead.
+A tape has one account in the ledger for each batch size and each structure of its observables.
 """
 
+import dataclasses
 import functools
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from jax import Array
 
-from qjax._api.run import state
+from qjax._api.run import expval, probs, state
 from qjax._backends import choice
 from qjax._backends.general.backend import run_general
 from qjax._backends.general.ledger import LEDGER
+from qjax._backends.general.rule import GeneralRule
+from qjax._backends.protocol import Job
 from qjax._circuit.circuit import Circuit
+from qjax._circuit.gates import GlobalPhase
 from qjax._interop.pennylane import execution
 from qjax._interop.pennylane.packing import PackedTape, TapeForm
-from qjax._readout.amplitudes import Amplitudes
-from qjax._readout.observables import measured_bases
+from qjax._readout.amplitudes import Amplitudes, Marginals
+from qjax._readout.moments import Means, Variances
+from qjax._readout.observables import list_observables, measured_bases, pack_observables
 
+# From the cotangent of each measurement to those of the wanted arrays, by their numbers.
 Pullback = Callable[[Sequence[np.ndarray]], dict[int, Any]]
+Linearized = tuple[Sequence[Any], Pullback]
 Result = TypeVar("Result")
 
 
 class _Declined(Exception):
-    """The general back end cannot take the circuit, or has run it often enough."""
+    """The general back end cannot take the tape, or has run it often enough."""
 
 
-@dataclass(frozen=True)
-class _StateOfTape(Amplitudes):
-    """The final state. Each batch size and each set of observables is a job with its own account."""
+class _Call(NamedTuple):
+    """The arguments of `run_general`."""
 
-    structure: int
+    rule: GeneralRule
+    job: Job
+    operands: list[Any]
+    initial: Any
+    numbers: Any
 
 
-def _measured_bases(form: TapeForm, observables: list[Any]) -> dict[int, str] | None:
-    """What the light cone starts from, or None if the whole state is read."""
-    if all(measurement.is_listed for measurement in form.measurements):
-        return measured_bases(observables)
-    if any(measurement.verb is state for measurement in form.measurements):
+def _is_one_job(form: TapeForm) -> bool:
+    """Whether the back end reads the results out itself, and does not hand on the final state."""
+    first = form.measurements[0]
+    has_readout = first.is_listed or first.verb in (probs, state)
+    return has_readout and len(execution.readout_members(form)) == 1
+
+
+def _call(account: int, form: TapeForm, observables: list[Any], arrays: list[Any]) -> _Call:
+    circuit, initial = execution.build_circuit(form, arrays)
+    first, readout, measured, numbers = form.measurements[0], Amplitudes(), None, ()
+    if _is_one_job(form) and first.is_listed:
+        listed, _ = list_observables(observables, form.num_wires)
+        sums, numbers = pack_observables(listed, form.num_wires)
+        readout = (Means if first.verb is expval else Variances)(sums, is_list=True)
+        measured = measured_bases(listed)
+    elif _is_one_job(form) and first.verb is probs:
+        readout, measured = Marginals(first.wires), dict.fromkeys(first.wires, "Z")
+
+    job, operands = choice.Simulation(circuit, initial, form.dtype).job(readout, measured)
+    rule = choice.general_rule(job, operands, initial, numbers, choice.simulate_compiled)
+    if rule is None:
+        raise _Declined
+    # The runs count towards compiling the whole tape, for this batch size, and not the job alone.
+    return _Call(dataclasses.replace(rule, account=account), job, operands, initial, numbers)
+
+
+def _attempt(packed: PackedTape, function: Callable[[int], Result]) -> Result | None:
+    """`function` of the tape's account, or None if the tape should be compiled."""
+    account = hash(packed.structure())
+    if not packed.form.measurements or LEDGER.is_repaid(account):
         return None
-    return {wire: "?" for measurement in form.measurements for wire in measurement.wires}
+    try:
+        return function(account)
+    except _Declined:
+        LEDGER.close(account)  # Later runs then need not build the circuit to find that out.
+        return None
 
 
 def _read_sample(
-    structure: int, form: TapeForm, observables: list[Any], arrays: list[Any]
+    account: int, form: TapeForm, observables: list[Any], arrays: list[Any]
 ) -> list[Array]:
+    if _is_one_job(form):
+        return [run_general(*_call(account, form, observables, arrays))]
     readouts = execution.readout_members(form)
     if any(execution.needs_circuit(form, members) for members in readouts):
         raise _Declined
-    circuit, initial = execution.build_circuit(form, arrays)
-    simulation = choice.Simulation(circuit, initial, form.dtype)
-    job, operands = simulation.job(_StateOfTape(structure), _measured_bases(form, observables))
-    if not choice.takes_call(job, operands, initial, ()):
-        raise _Declined
-    final = run_general(job, operands, initial, (), choice.simulate, choice.simulate_compiled)
+    final = run_general(*_call(account, form, observables, arrays))
     return [execution.read_out(form, observables, members, final) for members in readouts]
 
 
-def _attempt(
-    packed: PackedTape, function: Callable[[execution.ReadSample], Result]
-) -> Result | None:
-    structure = hash(packed.structure())
-    if LEDGER.is_repaid(structure):
-        return None
-    try:
-        return function(functools.partial(_read_sample, structure))
-    except _Declined:
-        # From now on the tape goes to its compiled program without building its circuit first.
-        LEDGER.charge(structure, math.inf, is_backward=False)
-        return None
-
-
-def run_in_jax(packed: PackedTape) -> tuple[Array, ...] | None:
-    """The results as JAX's arrays, under any transformation."""
-    form, arrays, observables, validity, _ = packed
-    # Under `jit` not even an empty circuit is taken, and the tape's is then traced only once.
-    empty, _ = choice.Simulation(Circuit(form.num_wires), None, form.dtype).job(_StateOfTape(0))
-    if not choice.takes_call(empty, [], None, ()):
-        return None
-    return _attempt(packed, functools.partial(execution.run, form, arrays, observables, validity))
-
-
-# The rest is for tapes of NumPy parameters. NumPy splits their readouts and moves their batch from
-# the last axis, where the back end leaves it, because JAX would compile that for each shape.
-
-
-def _readouts(
-    packed: PackedTape, read_sample: execution.ReadSample, changed: dict[int, Any]
-) -> list[Array]:
+def _run_traceable(packed: PackedTape, account: int, changed: dict[int, Any]) -> tuple[Array, ...]:
     arrays = [changed.get(number, array) for number, array in enumerate(packed.arrays)]
-    read = functools.partial(read_sample, packed.form, packed.observables)
-    return execution.over_batch(packed.form, read, out_axis=-1)(arrays)
+    read_sample = functools.partial(_read_sample, account)
+    return execution.run(packed.form, arrays, packed.observables, packed.validity, read_sample)
 
 
-def _results(form: TapeForm, readouts: Sequence[Array]) -> tuple[np.ndarray, ...]:
-    results = execution.by_measurement(form, [np.asarray(readout) for readout in readouts])
-    return tuple(np.moveaxis(each, -1, 0) for each in results) if form.is_broadcast else results
+def run_in_jax(packed: PackedTape) -> tuple[Array, ...]:
+    """The result of each measurement as JAX's array, under any transformation."""
+    results = None
+    # Under `jit` not even an empty circuit is taken, and the tape's is then traced only once.
+    empty, _ = choice.Simulation(Circuit(1), None, packed.form.dtype).job(Marginals(()))
+    if choice.general_rule(empty, [], None, (), choice.simulate_compiled):
+        results = _attempt(packed, lambda account: _run_traceable(packed, account, {}))
+    return _run_compiled(packed) if results is None else results
 
 
-def _as_readouts(form: TapeForm, results: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """The inverse of `_results`."""
-    if form.is_broadcast:
-        results = [np.moveaxis(each, 0, -1) for each in results]
-    return [
-        np.stack([results[number] for number in members])
-        if form.measurements[members[0]].is_listed
-        else results[members[0]]
-        for members in execution.readout_members(form)
-    ]
+def run_in_numpy(packed: PackedTape) -> Sequence[Any]:
+    """The result of each measurement of a tape of NumPy parameters."""
+    linearized = linearize(packed, {})
+    return _run_compiled(packed) if linearized is None else linearized[0]
 
 
-def run_in_numpy(packed: PackedTape) -> tuple[np.ndarray, ...] | None:
-    return _attempt(packed, lambda read: _results(packed.form, _readouts(packed, read, {})))
+def _run_compiled(packed: PackedTape) -> tuple[Array, ...]:
+    return execution.run_compiled(packed.form, packed.arrays, packed.observables, packed.validity)
 
 
-def linearize(
-    packed: PackedTape, wanted: dict[int, np.ndarray]
-) -> tuple[tuple[np.ndarray, ...], Pullback] | None:
-    """The results, and the function from their cotangents to those of the arrays `wanted`."""
+def linearize(packed: PackedTape, wanted: dict[int, np.ndarray]) -> Linearized | None:
+    """The results of a tape of NumPy parameters, and their pullback to the arrays `wanted`.
 
-    def with_pullback(read_sample: execution.ReadSample) -> tuple[tuple[np.ndarray, ...], Pullback]:
-        function = functools.partial(_readouts, packed, read_sample)
-        readouts, pull = jax.vjp(function, jax.device_put(wanted))
+    It is None if the tape should be compiled instead.
+    """
 
-        def pullback(cotangents: Sequence[np.ndarray]) -> dict[int, Any]:
-            return pull(jax.device_put(_as_readouts(packed.form, cotangents)))[0]
+    def attempt(account: int) -> Linearized:
+        varying = {*wanted, *packed.form.broadcast_arrays}
+        if _is_one_job(packed.form) and _are_angles(packed.form, varying):
+            on_host = _HostRun(packed, account, varying, wanted)
+            return on_host.results, on_host.pullback
+        function = functools.partial(_run_traceable, packed, account)
+        if not wanted:
+            return function({}), lambda cotangents: {}
+        results, pull = jax.vjp(function, jax.device_put(wanted))
+        return results, lambda cotangents: pull(jax.device_put(tuple(cotangents)))[0]
 
-        return _results(packed.form, readouts), pullback
+    return _attempt(packed, attempt)
 
-    return _attempt(packed, with_pullback)
+
+def _are_angles(form: TapeForm, arrays: Collection[int]) -> bool:
+    """Whether gates take these arrays as they are, so that each is an operand of the job."""
+    return all(
+        layer.kind.forms_layers or layer.kind.make is GlobalPhase
+        for layer in form.layers
+        if any(slot.array in arrays for slot in layer.slots)
+    )
+
+
+class _HostRun:
+    """A run by the rule's own sweeps. JAX's `vjp` and `vmap` take longer than a small circuit."""
+
+    def __init__(
+        self, packed: PackedTape, account: int, varying: set[int], wanted: Collection[int]
+    ) -> None:
+        self._form, self._wanted = packed.form, wanted
+        self._is_broadcast = packed.form.broadcast_arrays
+        self._samples = 1 if packed.batch_size is None else packed.batch_size
+        if self._samples == 0:
+            raise _Declined
+        with_samples = {
+            number: packed.arrays[number]
+            if number in self._is_broadcast
+            else packed.arrays[number][..., None]
+            for number in varying
+        }
+        # A JAX array becomes an operand of its own, so one stands in for each array that varies.
+        stand_ins = {number: jax.device_put(x[..., 0]) for number, x in with_samples.items()}
+        arrays = [stand_ins.get(number, array) for number, array in enumerate(packed.arrays)]
+        rule, _, operands, initial, numbers = _call(
+            account, packed.form, packed.observables, arrays
+        )
+        positions = {id(operand): position for position, operand in enumerate(operands)}
+        self._positions = {number: positions[id(x)] for number, x in stand_ins.items()}
+
+        operands = [
+            *operands,
+            *jax.tree.leaves(numbers),
+            np.ones(1) if initial is None else initial,
+        ]
+        self._rule, self._operands = rule, [np.asarray(x)[..., None] for x in operands]
+        for number, position in self._positions.items():
+            self._operands[position] = with_samples[number]
+        per_sample = [operand.shape[-1] > 1 for operand in self._operands]
+        if not rule.fits(self._samples) or LEDGER.is_repaid(
+            account, more=rule.time(per_sample, self._samples, is_backward=False)
+        ):
+            raise _Declined
+
+        rule.accepts(self._operands, self._samples, is_backward=False)  # This charges the account.
+        with np.errstate(all="ignore"):
+            self._outputs = rule.forward_on_host(self._operands, self._samples)
+
+    @property
+    def results(self) -> list[np.ndarray]:
+        readout = self._outputs[0].astype(self._rule.dtypes()[0], copy=False)
+        results = execution.by_measurement(self._form, [readout])
+        return [each.T if self._is_broadcast else each[..., 0] for each in results]
+
+    def pullback(self, cotangents: Sequence[np.ndarray]) -> dict[int, np.ndarray]:
+        if not self._wanted:
+            return {}
+        by_sample = [each.T if self._is_broadcast else each[..., None] for each in cotangents]
+        cotangent = np.stack(by_sample) if self._form.measurements[0].is_listed else by_sample[0]
+        positions = [self._positions[number] for number in self._wanted]
+        self._rule.accepts(self._operands, self._samples, is_backward=True)
+        with np.errstate(all="ignore"):
+            found = self._rule.backward_on_host(
+                self._operands, self._outputs, cotangent, positions, self._samples
+            )
+        real_dtype = np.finfo(self._form.dtype).dtype
+        return {
+            number: (each if number in self._is_broadcast else each.sum(axis=-1)).astype(real_dtype)
+            for number, each in zip(self._wanted, found)
+        }

@@ -30,6 +30,13 @@ def is_jax(value: Any) -> bool:
     return type(value) not in _NUMPY_TYPES and isinstance(value, jax.Array)
 
 
+def is_numpy_real(value: Any) -> bool:
+    """Whether a value is already `plain`, and is of a real type."""
+    if type(value) is np.ndarray:
+        return value.dtype.kind == "f"
+    return type(value) in _NUMPY_TYPES
+
+
 def plain(value: Any) -> Any:
     """A Python number, a NumPy array or a JAX array, from any framework's tensor."""
     if type(value) in _NUMPY_TYPES or isinstance(
