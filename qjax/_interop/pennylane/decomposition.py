@@ -51,13 +51,11 @@ def decomposed(
     A `StatePrep` on unused wires stays whole, up to `widest_preparation` wires. Unless
     `fixed_bits`, a `BasisState` becomes rotations, so that other bits need no new compilation.
     """
+    if all(type(op) in ANGLE_GATES or type(op) is qml.GlobalPhase for op in operations):
+        return list(operations)  # A device meets each tape several times, and most are of these.
     result, used = [], set()
     with unrecorded():
         for op in operations:
-            if type(op) in ANGLE_GATES:  # Most are, and the rest of the loop would take far longer.
-                result.append(op)
-                used.update(op.wires.labels)
-                continue
             if not isinstance(op, Operator):
                 raise TypeError(f"A circuit must hold PennyLane operators, but holds {op!r}.")
             stays = isinstance(op, qml.StatePrep) and used.isdisjoint(op.wires)
@@ -66,7 +64,7 @@ def decomposed(
                 result.append(_dense(op))
             else:
                 result += _parts(op, fixed_bits)
-            used.update(op.wires)
+            used.update(op.wires.labels)
     return result
 
 

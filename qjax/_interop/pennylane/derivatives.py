@@ -6,15 +6,18 @@ from typing import Any
 
 import jax
 import numpy as np
+import pennylane as qml
 from pennylane.exceptions import DeviceError
 from pennylane.tape import QuantumScript
+from scipy.sparse import issparse
 
 from qjax._autodiff.sweep_call import replaced
 from qjax._caching import bounded_jit
 from qjax._interop.pennylane import uncompiled
 from qjax._interop.pennylane.execution import run
+from qjax._interop.pennylane.operations import ANGLE_GATES
 from qjax._interop.pennylane.packing import TapeForm, pack
-from qjax._interop.pennylane.tapes import as_numpy
+from qjax._interop.pennylane.tapes import as_numpy, parameters
 
 # A Jacobian of more rows is compiled, and not made of an uncompiled backward pass for each.
 _MOST_BACKWARD_PASSES = 64
@@ -42,10 +45,25 @@ def _jacobian(form: TapeForm, mode: Any, arrays: list[Any], observables: Any, wa
     return mode(_of_wanted(form, arrays, observables))(wanted)
 
 
-def _are_equal(first: Any, second: Any) -> bool:
-    """Whether two pytrees of NumPy's numbers have the same structure and values."""
-    (leaves, structure), (others, other_structure) = map(jax.tree.flatten, (first, second))
-    return structure == other_structure and all(map(np.array_equal, leaves, others))
+def _is_alike(item: Any, other: Any) -> bool:
+    """Whether two gates or two measurements are the same, if their parameters are."""
+    if item is other:
+        return True
+    if type(item) in ANGLE_GATES:
+        return type(item) is type(other) and item.wires.labels == other.wires.labels
+    return qml.equal(item, other, check_trainability=False, rtol=0, atol=0)
+
+
+def _copied(value: Any) -> Any:
+    return value.copy() if isinstance(value, np.ndarray) or issparse(value) else value
+
+
+def _is_equal(value: Any, other: Any) -> bool:
+    if isinstance(value, float) and isinstance(other, float):
+        return value == other
+    if issparse(value):
+        return (value != other).nnz == 0
+    return np.array_equal(value, other)
 
 
 def _rows(values: Sequence[Any], pullback: uncompiled.Pullback) -> list[dict[int, np.ndarray]]:
@@ -63,6 +81,8 @@ class Trainable:
     """One tape, which keeps its forward pass for the backward passes that follow."""
 
     def __init__(self, tape: QuantumScript, dtype: Any) -> None:
+        self._tape, self._trainable_params = tape, list(tape.trainable_params)
+        self._parameters = list(map(_copied, parameters(tape)))  # Their owner may change them.
         self._packed = packed = pack(tape, dtype, tape.trainable_params)
         # Each parameter's place: the number of the array that holds it, and its index there.
         places: dict[int, tuple[int, Any]] = {}
@@ -75,11 +95,15 @@ class Trainable:
         numbers = [place[0] for place in self._places if place is not None]
         self._wanted = {number: packed.arrays[number] for number in numbers}
 
-    def is_same_as(self, other: "Trainable") -> bool:
-        ours, theirs = self._packed, other._packed
-        is_same_form = (ours.form, self._places) == (theirs.form, other._places)
-        return is_same_form and _are_equal(
-            (ours.arrays, ours.observables), (theirs.arrays, theirs.observables)
+    def is_of(self, tape: QuantumScript) -> bool:
+        """Whether `tape` is this one. PennyLane makes a new copy of it for the backward pass."""
+        ours = self._tape
+        return (
+            list(tape.trainable_params) == self._trainable_params
+            and not tape.shots
+            and len(tape.circuit) == len(ours.circuit)
+            and all(map(_is_alike, tape.circuit, ours.circuit))
+            and all(map(_is_equal, parameters(tape), self._parameters))
         )
 
     @functools.cached_property

@@ -20,9 +20,11 @@ from pennylane.measurements import ClassicalShadowMP, SampleMeasurement, ShadowE
 from pennylane.tape import QuantumScript
 
 from qjax._interop.pennylane import readout, tapes, uncompiled
+from qjax._interop.pennylane.constants import with_numpy_observables
 from qjax._interop.pennylane.derivatives import Trainable
 from qjax._interop.pennylane.operations import GATES
 from qjax._interop.pennylane.packing import pack
+from qjax._interop.pennylane.snapshots import take_snapshots
 from qjax._interop.pennylane.values import is_differentiated, is_jax
 
 NAME = "qjax.qubit"
@@ -43,7 +45,7 @@ def _prepare(tape: QuantumScript, wires: Any) -> Any:
 def _differentiable_readout(tape: QuantumScript) -> Any:
     """Leaves to the user's framework the readouts that the device cannot differentiate."""
     if all(map(_has_device_gradient, tape.measurements)):
-        return (tape,), null_postprocessing
+        return (with_numpy_observables(tape),), null_postprocessing
     tape, read = readout.through_state(tape, _has_device_gradient)
     return (tape,), lambda results: read(results[0])
 
@@ -53,16 +55,11 @@ def _has_device_gradient(measurement: Any) -> bool:
     return tapes.is_direct(measurement) and not any(map(is_differentiated, data))
 
 
-def _has_jax_parameter(tape: QuantumScript) -> bool:
-    observables = [m.obs for m in tape.measurements if m.obs is not None]
-    return any(is_jax(value) for op in (*tape.operations, *observables) for value in op.data)
-
-
 def _autograd_order(value: Any) -> int:
     """How many of autograd's derivatives are being taken by `value`: it has a box for each."""
     if not isinstance(value, ArrayBox):
         return 0
-    return 1 + _autograd_order(qml.math.to_numpy(value, max_depth=1))
+    return 1 + _autograd_order(value._value)
 
 
 def _options_in(value: Any) -> Iterator[Any]:
@@ -129,6 +126,7 @@ class QjaxQubit(Device):
         self._rng = np.random.default_rng(seed)
         self._c_dtype = c_dtype
         self._last_executed: Trainable | None = None
+        self._debugger: Any = None  # `qml.snapshots` sets this while it runs a QNode.
 
     @property
     def name(self) -> str:
@@ -160,7 +158,7 @@ class QjaxQubit(Device):
             return config
         if config.interface == Interface.NUMPY and circuit is not None:
             config = dataclasses.replace(config, interface=_hidden_interface(circuit))
-        data = [] if circuit is None else circuit.get_parameters(trainable_only=False)
+        data = [] if circuit is None else tapes.parameters(circuit)
         order = max([config.derivative_order, *map(_autograd_order, data)])
         if is_traced_through:
             method = "backprop"  # PennyLane steps aside, and JAX finds qjax's own rules
@@ -179,6 +177,10 @@ class QjaxQubit(Device):
 
     def preprocess_transforms(self, execution_config: Any = None) -> Any:
         pipeline = qml.CompilePipeline()
+        if self._debugger is not None and self._debugger.active:
+            pipeline.add_transform(
+                take_snapshots, self.wires, self._debugger.snapshots, self.execute
+            )
         pipeline.add_transform(_prepare, self.wires)
         pipeline.add_transform(
             validate_measurements,
@@ -211,7 +213,7 @@ class QjaxQubit(Device):
         return read(self._simulate(tape, expects_vjp=False))
 
     def _simulate(self, tape: QuantumScript, expects_vjp: bool) -> Any:
-        if _has_jax_parameter(tape):
+        if any(map(is_jax, tapes.parameters(tape))):
             return tapes.as_result(uncompiled.run_in_jax(pack(tape, self._c_dtype)))
         with self._on_host() as dtype:
             if expects_vjp and tape.trainable_params:
@@ -222,15 +224,16 @@ class QjaxQubit(Device):
             return tapes.as_numpy(uncompiled.run_in_numpy(pack(tape, dtype)))
 
     def _trainable(self, tape: QuantumScript, dtype: Any) -> Trainable:
+        last = self._last_executed
+        if last is not None and last.is_of(tape):
+            return last
         ready = tapes.prepared(tape, self.wires, NAME)
         if ready.operations != tape.operations or not tapes.reads_directly(ready):
             raise qml.exceptions.DeviceError(
                 f"{NAME} differentiates exact tapes of its own gates and measurements. Apply "
                 "the device's preprocess_transforms first, with gradient_method='adjoint'."
             )
-        trainable = Trainable(ready.copy(trainable_params=tape.trainable_params), dtype)
-        last = self._last_executed
-        return last if last is not None and last.is_same_as(trainable) else trainable
+        return Trainable(ready.copy(trainable_params=tape.trainable_params), dtype)
 
     def compute_vjp(self, circuits: Any, cotangents: Any, execution_config: Any = None) -> Any:
         with self._on_host() as dtype:

@@ -3,6 +3,7 @@
 # PennyLane makes its names at run time, and the types inferred for them are wrong.
 # pyright: reportAttributeAccessIssue=false, reportArgumentType=false
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,36 +23,50 @@ _WIDEST_DENSE_PROJECTOR = 4
 
 def prepared(tape: QuantumScript, wires: Any, name: str) -> QuantumScript:
     """The tape decomposed, with the wires of every measurement spelled out."""
-    if wires is None and any(m.obs is None and not m.wires for m in tape.measurements):
+    measures_all = any(m.obs is None and not m.wires for m in tape.measurements)
+    if wires is None and measures_all:
         tape, order = with_default_order(tape)
         wires = order if order else [0]  # A state has at least one wire.
-    if wires is not None:
+    # PennyLane's check takes as long as a small circuit, so it runs only if it has work to do.
+    if wires is not None and (measures_all or not _used_labels(tape).keys() <= set(wires)):
         validated: Any = validate_device_wires(tape, qml.wires.Wires(wires), name=name)
         (tape,), _ = validated
     operations = decomposed(tape.operations)
     if len(operations) == len(tape.operations) and all(
-        new is old for new, old in zip(operations, tape.operations)
+        map(operator.is_, operations, tape.operations)
     ):
         return tape
     return tape.copy(operations=operations)
 
 
+def _used_labels(tape: QuantumScript) -> dict[Any, None]:
+    """As `tape.wires`, in a fraction of the time."""
+    return {label: None for item in tape.circuit for label in item.wires.labels}
+
+
 def simulated_labels(tape: QuantumScript) -> list[Any]:
     """The label of each simulated wire. A state that is read out fixes their order."""
+    used = _used_labels(tape)
     for measurement in tape.measurements:
         if type(measurement) is StateMP:
-            if extra := set(tape.wires) - set(measurement.wires):
+            if extra := set(used) - set(measurement.wires):
                 raise ValueError(
                     f"The state is read on wires {measurement.wires.tolist()}, but the circuit "
                     f"also uses {extra}. List those among the device's wires."
                 )
             return list(measurement.wires)
-    if len(tape.wires) == 0:
+    if not used:
         return [0]  # A state has at least one wire.
     # Neighbours stay neighbours, whichever gate comes first.
-    if all(isinstance(label, int | np.integer) for label in tape.wires):
-        return sorted(tape.wires)
-    return list(tape.wires)
+    if all(isinstance(label, int | np.integer) for label in used):
+        return sorted(used)
+    return list(used)
+
+
+def parameters(tape: QuantumScript) -> list[Any]:
+    """As `tape.get_parameters(trainable_only=False)`, in a fraction of the time."""
+    observables = [m.obs for m in tape.measurements if m.obs is not None]
+    return [value for op in (*tape.operations, *observables) for value in op.data]
 
 
 def is_direct(measurement: Any) -> bool:

@@ -1,0 +1,86 @@
+"""`qml.snapshots`, with each gate simulated once for all the snapshots after it."""
+
+# PennyLane makes its names at run time, and the types inferred for them are wrong.
+# pyright: reportAttributeAccessIssue=false, reportArgumentType=false
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+from pennylane.measurements import StateMP
+from pennylane.tape import QuantumScript
+
+from qjax._interop.pennylane import tapes
+from qjax._interop.pennylane.recording import unrecorded
+from qjax._interop.pennylane.wire_order import with_default_order
+
+Execute = Callable[[QuantumScript], Any]
+
+
+@qml.transform
+def take_snapshots(tape: QuantumScript, wires: Any, found: dict[Any, Any], execute: Execute) -> Any:
+    """Records each snapshot in `found`, as `default.qubit` does."""
+    if wires is None:
+        wires = with_default_order(tape)[1] or [0]
+    tags = [op.tag for op in tape.operations if isinstance(op, qml.Snapshot)]
+    with unrecorded():
+        parts = list(_split(tape, qml.wires.Wires(wires)))
+    if all(isinstance(x, Number | np.ndarray) for each in parts for x in tapes.parameters(each)):
+        _record(found, tags, list(_run_in_turn(parts, wires, execute)))
+        return (tape,), lambda results: results[0]
+
+    # A framework follows only the tapes that PennyLane runs, so each of these starts from |0…0⟩.
+    operations, from_start = [], []
+    for part in parts:
+        operations = [*operations, *part.operations]
+        from_start.append(part.copy(operations=operations))
+
+    def record(results: Sequence[Any]) -> Any:
+        _record(found, tags, results[:-1])
+        return results[-1]
+
+    return (*from_start, tape), record
+
+
+def _split(tape: QuantumScript, wires: Any) -> Iterator[QuantumScript]:
+    """For each snapshot, a tape of its measurement and of the gates since the one before."""
+    gates = []
+    for op in tape.operations:
+        if not isinstance(op, qml.Snapshot):
+            gates.append(op)
+            continue
+        measurement, shots = op.hyperparameters["measurement"], op.hyperparameters["shots"]
+        if measurement.obs is None and not measurement.wires:
+            measurement = copy.copy(measurement)
+            measurement._wires = wires  # PennyLane's own `validate_device_wires` does the same.
+        yield QuantumScript(gates, [measurement], tape.shots if shots == "workflow" else shots)
+        gates = []
+
+
+def _run_in_turn(parts: list[QuantumScript], wires: Any, execute: Execute) -> Iterator[Any]:
+    with unrecorded():
+        whole_state, start = StateMP(wires=qml.wires.Wires(wires)), []
+    for part in parts:
+        state = execute(QuantumScript([*start, *part.operations], [whole_state]))
+        with unrecorded():
+            start = [qml.StatePrep(state, wires, validate_norm=False)]
+        if type(part.measurements[0]) is StateMP:
+            yield state
+        else:
+            yield execute(part.copy(operations=start))
+
+
+def _record(found: dict[Any, Any], tags: list[Any], results: Sequence[Any]) -> None:
+    """The results of a tag that comes more than once make a list."""
+    for tag, result in zip(tags, results):
+        if tag is None:
+            found[len(found)] = result
+        elif tag not in found:
+            found[tag] = result
+        elif isinstance(found[tag], list):
+            found[tag].append(result)
+        else:
+            found[tag] = [found[tag], result]
