@@ -33,7 +33,7 @@ def with_numpy_observables(tape: QuantumScript) -> QuantumScript:
         return tape
     with unrecorded():
         measurements = [_in_numpy(m) if _is_rebuilt(m) else m for m in tape.measurements]
-    return tape.copy(measurements=measurements, trainable_params=tape.trainable_params)
+    return QuantumScript(tape.operations, measurements, tape.shots, tape.trainable_params)
 
 
 def _is_rebuilt(measurement: Any) -> bool:

@@ -22,6 +22,7 @@ from qjax._interop.pennylane.operations import (
     Mottonen,
     UnitaryCheck,
     describe,
+    labels_of,
 )
 from qjax._interop.pennylane.recording import unrecorded
 from qjax._interop.pennylane.values import (
@@ -64,7 +65,7 @@ def decomposed(
                 result.append(_dense(op))
             else:
                 result += _parts(op, fixed_bits)
-            used.update(op.wires.labels)
+            used.update(labels_of(op))
     return result
 
 

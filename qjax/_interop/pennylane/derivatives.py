@@ -15,7 +15,7 @@ from qjax._autodiff.sweep_call import replaced
 from qjax._caching import bounded_jit
 from qjax._interop.pennylane import uncompiled
 from qjax._interop.pennylane.execution import run
-from qjax._interop.pennylane.operations import ANGLE_GATES
+from qjax._interop.pennylane.operations import ANGLE_GATES, labels_of
 from qjax._interop.pennylane.packing import TapeForm, pack
 from qjax._interop.pennylane.tapes import as_numpy, parameters
 
@@ -50,7 +50,7 @@ def _is_alike(item: Any, other: Any) -> bool:
     if item is other:
         return True
     if type(item) in ANGLE_GATES:
-        return type(item) is type(other) and item.wires.labels == other.wires.labels
+        return type(item) is type(other) and labels_of(item) == labels_of(other)
     return qml.equal(item, other, check_trainability=False, rtol=0, atol=0)
 
 

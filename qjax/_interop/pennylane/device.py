@@ -233,7 +233,9 @@ class QjaxQubit(Device):
                 f"{NAME} differentiates exact tapes of its own gates and measurements. Apply "
                 "the device's preprocess_transforms first, with gradient_method='adjoint'."
             )
-        return Trainable(ready.copy(trainable_params=tape.trainable_params), dtype)
+        return Trainable(
+            QuantumScript(ready.operations, ready.measurements, None, tape.trainable_params), dtype
+        )
 
     def compute_vjp(self, circuits: Any, cotangents: Any, execution_config: Any = None) -> Any:
         with self._on_host() as dtype:

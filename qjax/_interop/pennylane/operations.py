@@ -11,7 +11,7 @@ import jax.scipy.linalg
 import numpy as np
 import pennylane as qml
 from pennylane.operation import Operation
-from pennylane.ops import Adjoint
+from pennylane.ops import Adjoint, Controlled
 
 from qjax._circuit import gates, register_gates
 from qjax._circuit.actions import word_matrix
@@ -166,6 +166,14 @@ ANGLE_GATES = {
     for op_type, make in GATES.items()
     if make not in _RANKS and make not in (gates.PauliRot, gates.GlobalPhase)
 }
+_CONTROLLED_GATES = frozenset(op_type for op_type in GATES if issubclass(op_type, Controlled))
+
+
+def labels_of(item: Any) -> tuple[Hashable, ...]:
+    """The wires of a gate or a measurement. PennyLane is slow to join a controlled gate's."""
+    if type(item) in _CONTROLLED_GATES:
+        return item.control_wires.labels + item.base.wires.labels
+    return item.wires.labels
 
 
 def batch_flags(kind: GateKind, ranks: Iterable[int]) -> tuple[bool, ...]:
@@ -192,7 +200,7 @@ def describe(op: Any) -> str:
 def read_instruction(op: Any, places: Places, checks: Checks) -> Instruction:
     """The instruction of an operator that `decomposed` gave."""
     if type(op) in ANGLE_GATES and all(map(is_numpy_real, op.data)):  # These need no checks.
-        wires = tuple([places[label] for label in op.wires.labels])
+        wires = tuple([places[label] for label in labels_of(op)])
         return Instruction(ANGLE_GATES[type(op)], wires, op.data)
     make = GATES.get(type(op))
     if make is None and isinstance(op, qml.StatePrep):

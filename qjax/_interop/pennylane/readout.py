@@ -64,7 +64,7 @@ def through_state(
         from_direct, from_state = iter(direct_results), iter(other_results)
         return tapes.as_result([next(from_direct if flag else from_state) for flag in flags])
 
-    return tape.copy(measurements=[*direct, state]), read
+    return QuantumScript(tape.operations, [*direct, state], tape.shots), read
 
 
 def through_samples(
@@ -81,7 +81,7 @@ def through_samples(
         with unrecorded():
             return measure_final_state(readout, tensor, is_batched, rng=rng)
 
-    return tape.copy(measurements=[state], shots=None), read
+    return QuantumScript(tape.operations, [state]), read
 
 
 def _on_state(measurements: list[Any], tape: QuantumScript) -> tuple[list[Any], StateMP]:

@@ -3,13 +3,13 @@
 # PennyLane makes its names at run time, and the types inferred for them are wrong.
 # pyright: reportAttributeAccessIssue=false, reportArgumentType=false
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Number
 from typing import Any
 
 import numpy as np
 import pennylane as qml
+from pennylane.devices.preprocess import null_postprocessing
 from pennylane.measurements import StateMP
 from pennylane.tape import QuantumScript
 
@@ -26,17 +26,16 @@ def take_snapshots(tape: QuantumScript, wires: Any, found: dict[Any, Any], execu
     if wires is None:
         wires = with_default_order(tape)[1] or [0]
     tags = [op.tag for op in tape.operations if isinstance(op, qml.Snapshot)]
-    with unrecorded():
-        parts = list(_split(tape, qml.wires.Wires(wires)))
+    parts = list(_split(tape, wires))
     if all(isinstance(x, Number | np.ndarray) for each in parts for x in tapes.parameters(each)):
         _record(found, tags, list(_run_in_turn(parts, wires, execute)))
-        return (tape,), lambda results: results[0]
+        return (tape,), null_postprocessing
 
     # A framework follows only the tapes that PennyLane runs, so each of these starts from |0…0⟩.
     operations, from_start = [], []
     for part in parts:
         operations = [*operations, *part.operations]
-        from_start.append(part.copy(operations=operations))
+        from_start.append(QuantumScript(operations, part.measurements, part.shots))
 
     def record(results: Sequence[Any]) -> Any:
         _record(found, tags, results[:-1])
@@ -52,10 +51,8 @@ def _split(tape: QuantumScript, wires: Any) -> Iterator[QuantumScript]:
         if not isinstance(op, qml.Snapshot):
             gates.append(op)
             continue
-        measurement, shots = op.hyperparameters["measurement"], op.hyperparameters["shots"]
-        if measurement.obs is None and not measurement.wires:
-            measurement = copy.copy(measurement)
-            measurement._wires = wires  # PennyLane's own `validate_device_wires` does the same.
+        measurement = tapes.on_all_wires(op.hyperparameters["measurement"], wires)
+        shots = op.hyperparameters["shots"]
         yield QuantumScript(gates, [measurement], tape.shots if shots == "workflow" else shots)
         gates = []
 
@@ -70,7 +67,7 @@ def _run_in_turn(parts: list[QuantumScript], wires: Any, execute: Execute) -> It
         if type(part.measurements[0]) is StateMP:
             yield state
         else:
-            yield execute(part.copy(operations=start))
+            yield execute(QuantumScript(start, part.measurements, part.shots))
 
 
 def _record(found: dict[Any, Any], tags: list[Any], results: Sequence[Any]) -> None:

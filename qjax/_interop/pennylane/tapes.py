@@ -3,6 +3,7 @@
 # PennyLane makes its names at run time, and the types inferred for them are wrong.
 # pyright: reportAttributeAccessIssue=false, reportArgumentType=false
 
+import copy
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from pennylane.tape import QuantumScript
 
 from qjax._interop.pennylane.decomposition import decomposed
 from qjax._interop.pennylane.observables import is_bit_projector
+from qjax._interop.pennylane.operations import labels_of
 from qjax._interop.pennylane.wire_order import with_default_order
 
 # A projector on a state of more wires is applied as a vector, and not as a matrix.
@@ -27,21 +29,32 @@ def prepared(tape: QuantumScript, wires: Any, name: str) -> QuantumScript:
     if wires is None and measures_all:
         tape, order = with_default_order(tape)
         wires = order if order else [0]  # A state has at least one wire.
-    # PennyLane's check takes as long as a small circuit, so it runs only if it has work to do.
-    if wires is not None and (measures_all or not _used_labels(tape).keys() <= set(wires)):
-        validated: Any = validate_device_wires(tape, qml.wires.Wires(wires), name=name)
-        (tape,), _ = validated
+    if wires is not None and not _used_labels(tape).keys() <= set(wires):
+        validate_device_wires(tape, qml.wires.Wires(wires), name=name)  # This raises its error.
+    if measures_all:
+        measurements = [on_all_wires(m, wires) for m in tape.measurements]
+        tape = QuantumScript(tape.operations, measurements, tape.shots, tape.trainable_params)
     operations = decomposed(tape.operations)
     if len(operations) == len(tape.operations) and all(
         map(operator.is_, operations, tape.operations)
     ):
         return tape
-    return tape.copy(operations=operations)
+    # `tape.copy` would copy each term of a Hamiltonian, or each gate, which is slow.
+    return QuantumScript(operations, tape.measurements, tape.shots)
+
+
+def on_all_wires(measurement: Any, wires: Any) -> Any:
+    """A measurement that names no wires is of all the device's."""
+    if measurement.obs is not None or measurement.wires:
+        return measurement
+    spelled_out = copy.copy(measurement)
+    spelled_out._wires = qml.wires.Wires(wires)  # as PennyLane's `validate_device_wires` does
+    return spelled_out
 
 
 def _used_labels(tape: QuantumScript) -> dict[Any, None]:
     """As `tape.wires`, in a fraction of the time."""
-    return {label: None for item in tape.circuit for label in item.wires.labels}
+    return {label: None for item in tape.circuit for label in labels_of(item)}
 
 
 def simulated_labels(tape: QuantumScript) -> list[Any]:
