@@ -61,8 +61,8 @@ def _copied(value: Any) -> Any:
 def _is_equal(value: Any, other: Any) -> bool:
     if isinstance(value, float) and isinstance(other, float):
         return value == other
-    if issparse(value):
-        return (value != other).nnz == 0
+    if issparse(value) and issparse(other):
+        return value.shape == other.shape and (value != other).nnz == 0
     return np.array_equal(value, other)
 
 
@@ -81,7 +81,7 @@ class Trainable:
     """One tape, which keeps its forward pass for the backward passes that follow."""
 
     def __init__(self, tape: QuantumScript, dtype: Any) -> None:
-        self._tape, self._trainable_params = tape, list(tape.trainable_params)
+        self._items, self._trainable_params = tape.circuit, list(tape.trainable_params)
         self._parameters = list(map(_copied, parameters(tape)))  # Their owner may change them.
         self._packed = packed = pack(tape, dtype, tape.trainable_params)
         # Each parameter's place: the number of the array that holds it, and its index there.
@@ -97,14 +97,13 @@ class Trainable:
 
     def is_of(self, tape: QuantumScript) -> bool:
         """Whether `tape` is this one. PennyLane makes a new copy of it for the backward pass."""
-        ours = self._tape
-        return (
-            list(tape.trainable_params) == self._trainable_params
-            and not tape.shots
-            and len(tape.circuit) == len(ours.circuit)
-            and all(map(_is_alike, tape.circuit, ours.circuit))
-            and all(map(_is_equal, parameters(tape), self._parameters))
-        )
+        items, values = tape.circuit, parameters(tape)
+        if tape.shots or list(tape.trainable_params) != self._trainable_params:
+            return False
+        if len(items) != len(self._items) or len(values) != len(self._parameters):
+            return False
+        has_same_values = all(map(_is_equal, values, self._parameters))
+        return has_same_values and all(map(_is_alike, items, self._items))
 
     @functools.cached_property
     def _uncompiled(self) -> uncompiled.Linearized | None:

@@ -233,9 +233,8 @@ class QjaxQubit(Device):
                 f"{NAME} differentiates exact tapes of its own gates and measurements. Apply "
                 "the device's preprocess_transforms first, with gradient_method='adjoint'."
             )
-        return Trainable(
-            QuantumScript(ready.operations, ready.measurements, None, tape.trainable_params), dtype
-        )
+        ready = QuantumScript(ready.operations, ready.measurements, None, tape.trainable_params)
+        return Trainable(ready, dtype)
 
     def compute_vjp(self, circuits: Any, cotangents: Any, execution_config: Any = None) -> Any:
         with self._on_host() as dtype:
