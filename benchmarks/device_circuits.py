@@ -139,8 +139,8 @@ STUDIES = [
     metric_tensor,
     kernel_matrix,
 ]
-# These take minutes, or gigabytes, on `default.qubit`.
-_NOT_ON_DEFAULT = (wide, adapt_vqe)
+# `default.qubit` is many times slower than Lightning on these.
+_NOT_ON_DEFAULT = (ensemble, wide, adapt_vqe)
 
 
 def compare(study, devices):

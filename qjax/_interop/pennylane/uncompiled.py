@@ -131,8 +131,8 @@ def linearize(packed: PackedTape, wanted: dict[int, np.ndarray]) -> Linearized |
     def attempt(account: int) -> Linearized:
         varying = {*wanted, *packed.form.broadcast_arrays}
         if _is_one_job(packed.form) and _are_angles(packed.form, varying):
-            on_host = _HostRun(packed, account, varying, wanted)
-            return on_host.results, on_host.pullback
+            on_host = _HostRun(packed, account, wanted)
+            return on_host.results(), on_host.pullback
         function = functools.partial(_run_traceable, packed, account)
         if not wanted:
             return function({}), lambda cotangents: {}
@@ -152,68 +152,60 @@ def _are_angles(form: TapeForm, arrays: Collection[int]) -> bool:
 
 
 class _HostRun:
-    """A run by the rule's own sweeps. JAX's `vjp` and `vmap` take longer than a small circuit."""
+    """A run by the rule's own sweeps, as JAX's `vjp` and `vmap` take longer than a small circuit.
 
-    def __init__(
-        self, packed: PackedTape, account: int, varying: set[int], wanted: Collection[int]
-    ) -> None:
+    Each array of a sweep has a last axis of samples, whose size is 1 if they share it.
+    """
+
+    def __init__(self, packed: PackedTape, account: int, wanted: Collection[int]) -> None:
         self._form, self._wanted = packed.form, wanted
-        self._is_broadcast = packed.form.broadcast_arrays
+        self._broadcast = packed.form.broadcast_arrays
         self._samples = 1 if packed.batch_size is None else packed.batch_size
         if self._samples == 0:
             raise _Declined
-        with_samples = {
-            number: packed.arrays[number]
-            if number in self._is_broadcast
-            else packed.arrays[number][..., None]
-            for number in varying
-        }
+        varying = {number: packed.arrays[number][..., None] for number in wanted}
+        varying |= {number: packed.arrays[number] for number in self._broadcast}
+
         # A JAX array becomes an operand of its own, so one stands in for each array that varies.
-        stand_ins = {number: jax.device_put(x[..., 0]) for number, x in with_samples.items()}
+        stand_ins = {number: jax.device_put(array[..., 0]) for number, array in varying.items()}
         arrays = [stand_ins.get(number, array) for number, array in enumerate(packed.arrays)]
-        rule, _, operands, initial, numbers = _call(
-            account, packed.form, packed.observables, arrays
-        )
-        positions = {id(operand): position for position, operand in enumerate(operands)}
-        self._positions = {number: positions[id(x)] for number, x in stand_ins.items()}
+        call = _call(account, packed.form, packed.observables, arrays)
+        position_of = {id(operand): position for position, operand in enumerate(call.operands)}
+        self._positions = {number: position_of[id(each)] for number, each in stand_ins.items()}
 
-        operands = [
-            *operands,
-            *jax.tree.leaves(numbers),
-            np.ones(1) if initial is None else initial,
-        ]
-        self._rule, self._operands = rule, [np.asarray(x)[..., None] for x in operands]
+        initial = np.ones(1) if call.initial is None else call.initial
+        operands = [*call.operands, *jax.tree.leaves(call.numbers), initial]
+        self._rule, self._operands = call.rule, [np.asarray(each)[..., None] for each in operands]
         for number, position in self._positions.items():
-            self._operands[position] = with_samples[number]
-        per_sample = [operand.shape[-1] > 1 for operand in self._operands]
-        if not rule.fits(self._samples) or LEDGER.is_repaid(
-            account, more=rule.time(per_sample, self._samples, is_backward=False)
-        ):
+            self._operands[position] = varying[number]
+        self._outputs = self._sweep_forward()
+
+    def _sweep_forward(self) -> list[np.ndarray]:
+        rule, operands, samples = self._rule, self._operands, self._samples
+        # The rule was chosen for one sample, so the whole batch may yet be too much for it.
+        if not rule.fits(samples) or not rule.accepts(operands, samples, is_backward=False):
             raise _Declined
+        with np.errstate(all="ignore"):  # NumPy warns of an infinite angle, where JAX is silent.
+            return rule.forward_on_host(operands, samples)
 
-        rule.accepts(self._operands, self._samples, is_backward=False)  # This charges the account.
-        with np.errstate(all="ignore"):
-            self._outputs = rule.forward_on_host(self._operands, self._samples)
-
-    @property
     def results(self) -> list[np.ndarray]:
         readout = self._outputs[0].astype(self._rule.dtypes()[0], copy=False)
         results = execution.by_measurement(self._form, [readout])
-        return [each.T if self._is_broadcast else each[..., 0] for each in results]
+        return [each.T if self._broadcast else each[..., 0] for each in results]
 
     def pullback(self, cotangents: Sequence[np.ndarray]) -> dict[int, np.ndarray]:
+        rule, operands, samples = self._rule, self._operands, self._samples
         if not self._wanted:
             return {}
-        by_sample = [each.T if self._is_broadcast else each[..., None] for each in cotangents]
+        by_sample = [each.T if self._broadcast else each[..., None] for each in cotangents]
         cotangent = np.stack(by_sample) if self._form.measurements[0].is_listed else by_sample[0]
         positions = [self._positions[number] for number in self._wanted]
-        self._rule.accepts(self._operands, self._samples, is_backward=True)
+        # This charges the account. Whatever it answers, only this sweep can use the forward one.
+        rule.accepts(operands, samples, is_backward=True)
         with np.errstate(all="ignore"):
-            found = self._rule.backward_on_host(
-                self._operands, self._outputs, cotangent, positions, self._samples
-            )
+            found = rule.backward_on_host(operands, self._outputs, cotangent, positions, samples)
         real_dtype = np.finfo(self._form.dtype).dtype
         return {
-            number: (each if number in self._is_broadcast else each.sum(axis=-1)).astype(real_dtype)
+            number: (each if number in self._broadcast else each.sum(axis=-1)).astype(real_dtype)
             for number, each in zip(self._wanted, found)
         }
