@@ -14,7 +14,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.backend import register_backend_cache
 
 from qjax._autodiff.rule import Context, HostRule
 from qjax._autodiff.sweep_call import replaced
@@ -26,24 +25,22 @@ from qjax._backends.general.rows import CircuitRows
 from qjax._backends.general.schedule import MOST_WINDOW_COLUMNS, Run, schedule, sweep_time
 from qjax._backends.general.sweeps import sweep_backward, sweep_forward
 from qjax._backends.protocol import Job
+from qjax._caching import kept_with_first_argument
 from qjax._readout.amplitudes import Amplitudes
 from qjax._readout.observables import Numbers
 
 RunJob = Callable[[Job, list[Any], Any, Any], Array]
 
 # This bounds the states and the rows' factors, which the check of a compiled program's memory does
-# not see. It is 128 MiB of amplitudes.
-MOST_NUMBERS = 1 << 24
+# not see. It is 32 MiB of amplitudes.
+MOST_NUMBERS = 1 << 22
 _MOST_COLUMNS = 4096
 
 
-@functools.lru_cache(maxsize=16)
+@kept_with_first_argument
 def _runs(rows: CircuitRows, per_sample: tuple[bool, ...], sizes: Any, columns: int) -> list[Run]:
     is_per_sample = np.repeat([*per_sample, False], [*sizes, 1])
     return schedule(rows, is_per_sample[rows.sources], columns)
-
-
-register_backend_cache(_runs, "qjax's runs of rows")
 
 
 @dataclass(frozen=True)
@@ -87,26 +84,31 @@ class GeneralRule(HostRule):
         sizes = tuple(math.prod(each.item) * each.num_items for each in types)
         return _runs(self.rows, tuple(per_sample[: len(types)]), sizes, padded(columns))
 
-    def fits(self, samples: int) -> bool:
-        columns = samples * math.prod(self.states)
+    def _fits(self, columns: int) -> bool:
         most_columns = MOST_WINDOW_COLUMNS if self.rows.matrices else _MOST_COLUMNS
         # A row has four factors for each column, and the rows are padded to a page.
         numbers = max(1 << self.rows.width, 4 * max(len(self.rows), PAGE)) * padded(columns)
         return 0 < columns <= most_columns and numbers <= MOST_NUMBERS
 
     def time(self, per_sample: Sequence[bool], samples: int, is_backward: bool) -> float:
-        """The modelled seconds of a sweep."""
+        """The modelled seconds of a sweep, or infinity if the host cannot run it."""
         columns = samples * math.prod(self.states)
+        # A matrix runs in a window, which all columns share.
+        kinds = self.job.program.operands
+        has_own_matrices = any(flag and kind.is_complex for flag, kind in zip(per_sample, kinds))
+        if has_own_matrices or not self._fits(columns):
+            return math.inf
         amplitudes = padded(columns) << self.rows.width
         circuit_time = sweep_time(self._runs(per_sample, columns), amplitudes, is_backward)
         return ledger.SWEEP + circuit_time + ledger.words_time(self._readout.passes, amplitudes)
 
+    def price(self, is_backward: bool) -> float:
+        return ledger.compile_time(len(self.rows), is_backward)
+
     def accepts(self, operands: Sequence[np.ndarray], samples: int, is_backward: bool) -> bool:
-        if not self.fits(samples):
-            ledger.LEDGER.close(self.account)
-            return False
         seconds = self.time(_per_sample(operands), samples, is_backward)
-        return ledger.LEDGER.charge(self.account, seconds, is_backward)
+        ledger.LEDGER.charge(self.account, seconds, self.price(is_backward))
+        return seconds < self.price(is_backward)
 
     # Compiled
 
