@@ -5,6 +5,7 @@ A tape has one account in the ledger for each batch size and each structure of i
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -80,7 +81,8 @@ def _attempt(packed: PackedTape, function: Callable[[int], Result]) -> Result | 
     try:
         return function(account)
     except _Declined:
-        LEDGER.close(account)  # Later runs then need not build the circuit to find that out.
+        # Later runs then need not build the circuit to find that out.
+        LEDGER.charge(account, math.inf, price=0.0)
         return None
 
 
@@ -183,7 +185,7 @@ class _HostRun:
     def _sweep_forward(self) -> list[np.ndarray]:
         rule, operands, samples = self._rule, self._operands, self._samples
         # The rule was chosen for one sample, so the whole batch may yet be too much for it.
-        if not rule.fits(samples) or not rule.accepts(operands, samples, is_backward=False):
+        if not rule.accepts(operands, samples, is_backward=False):
             raise _Declined
         with np.errstate(all="ignore"):  # NumPy warns of an infinite angle, where JAX is silent.
             return rule.forward_on_host(operands, samples)
