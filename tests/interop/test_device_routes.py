@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 from pennylane import numpy as pnp
 
-from qjax._backends.general.ledger import LEDGER
+from qjax._backends.general import ledger
 from qjax._interop.pennylane.device import QjaxQubit
 from tests import oracle
 from tests.oracle import close
@@ -27,7 +27,7 @@ MEASUREMENTS = {
 
 @pytest.fixture(autouse=True)
 def _new_ledger():
-    LEDGER.cache_clear()
+    ledger.LEDGER.cache_clear()
 
 
 def both(function, wires=WIRES, **options):
@@ -124,7 +124,8 @@ def test_new_tapes_and_ragged_batches_compile_nothing(rng, caplog):
 
 
 def test_a_tape_is_compiled_once_repaid_but_not_for_its_ragged_batch(rng, caplog, monkeypatch):
-    monkeypatch.setattr("qjax._backends.general.ledger.SWEEP", 0.3)
+    # Three gradients, of two sweeps each, now cost more than compiling one, and two cost less.
+    monkeypatch.setattr(ledger, "SWEEP", ledger.compile_time(0, is_backward=True) / 5)
     circuit, angles = random_qfunc(rng)
     ours, theirs = both(circuit, wires=3)
     compiling_steps = []

@@ -32,6 +32,9 @@ Pullback = Callable[[Sequence[np.ndarray]], dict[int, Any]]
 Linearized = tuple[Sequence[Any], Pullback]
 Result = TypeVar("Result")
 
+# The seconds that it takes to build a circuit and its job, which a compiled tape does not need.
+_CALL_TIME, _GATE_TIME = 1e-3, 2e-5
+
 
 class _Declined(Exception):
     """The general back end cannot take the tape, or has run it often enough."""
@@ -70,6 +73,7 @@ def _call(account: int, form: TapeForm, observables: list[Any], arrays: list[Any
     if rule is None:
         raise _Declined
     # The runs count towards compiling the whole tape, for this batch size, and not the job alone.
+    LEDGER.charge(account, _CALL_TIME + _GATE_TIME * form.size(), rule.price(is_backward=False))
     return _Call(dataclasses.replace(rule, account=account), job, operands, initial, numbers)
 
 
