@@ -15,6 +15,7 @@ import numpy as np
 import pennylane as qml
 from pennylane.tape import QuantumScript
 
+from qjax._interop.pennylane.observables import observable_numbers
 from qjax._interop.pennylane.recording import unrecorded
 
 
@@ -38,9 +39,9 @@ def with_numpy_observables(tape: QuantumScript) -> QuantumScript:
 
 def _is_rebuilt(measurement: Any) -> bool:
     """Whether its observable has only numbers, and some are in PennyLane's arrays."""
-    data = () if measurement.obs is None else measurement.obs.data
-    if not any(isinstance(value, qml.numpy.tensor) for value in data):
+    if not any(isinstance(x, qml.numpy.tensor) for x in observable_numbers(measurement.obs)):
         return False
+    data = measurement.obs.data
     return all(np.isscalar(x) or (isinstance(x, np.ndarray) and x.ndim == 0) for x in data)
 
 

@@ -17,7 +17,7 @@ from qjax._interop.pennylane import uncompiled
 from qjax._interop.pennylane.execution import run
 from qjax._interop.pennylane.operations import ANGLE_GATES, labels_of
 from qjax._interop.pennylane.packing import TapeForm, pack
-from qjax._interop.pennylane.tapes import as_numpy, parameters
+from qjax._interop.pennylane.tapes import as_numpy, numbers_in
 
 # A Jacobian of more rows is compiled, and not made of an uncompiled backward pass for each.
 _MOST_BACKWARD_PASSES = 64
@@ -82,7 +82,7 @@ class Trainable:
 
     def __init__(self, tape: QuantumScript, dtype: Any) -> None:
         self._items, self._trainable_params = tape.circuit, list(tape.trainable_params)
-        self._parameters = list(map(_copied, parameters(tape)))  # Their owner may change them.
+        self._numbers = list(map(_copied, numbers_in(tape)))  # Their owner may change them.
         self._packed = packed = pack(tape, dtype, tape.trainable_params)
         # Each parameter's place: the number of the array that holds it, and its index there.
         places: dict[int, tuple[int, Any]] = {}
@@ -97,12 +97,12 @@ class Trainable:
 
     def is_of(self, tape: QuantumScript) -> bool:
         """Whether `tape` is this one. PennyLane makes a new copy of it for the backward pass."""
-        items, values = tape.circuit, parameters(tape)
+        items, values = tape.circuit, numbers_in(tape)
         if tape.shots or list(tape.trainable_params) != self._trainable_params:
             return False
-        if len(items) != len(self._items) or len(values) != len(self._parameters):
+        if len(items) != len(self._items) or len(values) != len(self._numbers):
             return False
-        has_same_values = all(map(_is_equal, values, self._parameters))
+        has_same_values = all(map(_is_equal, values, self._numbers))
         return has_same_values and all(map(_is_alike, items, self._items))
 
     @functools.cached_property

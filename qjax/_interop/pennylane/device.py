@@ -158,7 +158,7 @@ class QjaxQubit(Device):
             return config
         if config.interface == Interface.NUMPY and circuit is not None:
             config = dataclasses.replace(config, interface=_hidden_interface(circuit))
-        data = [] if circuit is None else tapes.parameters(circuit)
+        data = [] if circuit is None else tapes.numbers_in(circuit)
         order = max([config.derivative_order, *map(_autograd_order, data)])
         if is_traced_through:
             method = "backprop"  # PennyLane steps aside, and JAX finds qjax's own rules
@@ -213,7 +213,7 @@ class QjaxQubit(Device):
         return read(self._simulate(tape, expects_vjp=False))
 
     def _simulate(self, tape: QuantumScript, expects_vjp: bool) -> Any:
-        if any(map(is_jax, tapes.parameters(tape))):
+        if any(map(is_jax, tapes.numbers_in(tape))):
             return tapes.as_result(uncompiled.run_in_jax(pack(tape, self._c_dtype)))
         with self._on_host() as dtype:
             if expects_vjp and tape.trainable_params:

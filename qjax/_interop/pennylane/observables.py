@@ -40,6 +40,13 @@ def is_bit_projector(op: Any) -> bool:
     return isinstance(op, qml.Projector) and np.shape(plain(op.data[0])) == (len(op.wires),)
 
 
+def observable_numbers(op: Any) -> list[Any]:
+    """Those that `read_observable` reads. A long sum takes milliseconds to give its `data`."""
+    if op is None:
+        return []
+    return list(op.data if op.pauli_rep is None else op.pauli_rep.values())
+
+
 def read_observable(op: Any, places: Places, checks: Checks) -> Observable:
     if op.pauli_rep is not None:
         return _pauli_sum(op.pauli_rep, places, checks)

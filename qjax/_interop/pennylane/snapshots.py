@@ -27,7 +27,7 @@ def take_snapshots(tape: QuantumScript, wires: Any, found: dict[Any, Any], execu
         wires = with_default_order(tape)[1] or [0]
     tags = [op.tag for op in tape.operations if isinstance(op, qml.Snapshot)]
     parts = list(_split(tape, wires))
-    if all(isinstance(x, Number | np.ndarray) for each in parts for x in tapes.parameters(each)):
+    if all(isinstance(x, Number | np.ndarray) for each in parts for x in tapes.numbers_in(each)):
         _record(found, tags, list(_run_in_turn(parts, wires, execute)))
         return (tape,), null_postprocessing
 

@@ -15,7 +15,7 @@ from pennylane.measurements import ExpectationMP, ProbabilityMP, StateMP, Varian
 from pennylane.tape import QuantumScript
 
 from qjax._interop.pennylane.decomposition import decomposed
-from qjax._interop.pennylane.observables import is_bit_projector
+from qjax._interop.pennylane.observables import is_bit_projector, observable_numbers
 from qjax._interop.pennylane.operations import labels_of
 from qjax._interop.pennylane.wire_order import with_default_order
 
@@ -76,10 +76,12 @@ def simulated_labels(tape: QuantumScript) -> list[Any]:
     return list(used)
 
 
-def parameters(tape: QuantumScript) -> list[Any]:
-    """As `tape.get_parameters(trainable_only=False)`, in a fraction of the time."""
-    observables = [m.obs for m in tape.measurements if m.obs is not None]
-    return [value for op in (*tape.operations, *observables) for value in op.data]
+def numbers_in(tape: QuantumScript) -> list[Any]:
+    """The parameters of its gates, and then the numbers of its observables."""
+    found = [value for op in tape.operations for value in op.data]
+    for measurement in tape.measurements:
+        found += observable_numbers(measurement.obs)
+    return found
 
 
 def is_direct(measurement: Any) -> bool:
