@@ -86,7 +86,7 @@ def _four_hydrogens():
 
 
 def adaptive_optimizer(name):
-    """4 steps of `qml.AdaptiveOptimizer` on H4"""
+    """3 steps of `qml.AdaptiveOptimizer` on H4"""
     hamiltonian, wires = _four_hydrogens()
     singles, doubles = qml.qchem.excitations(4, wires)
     pool = [qml.DoubleExcitation(0.0, on) for on in doubles]
@@ -98,7 +98,7 @@ def adaptive_optimizer(name):
         return qml.expval(hamiltonian)
 
     optimizer = qml.AdaptiveOptimizer()
-    for _ in range(4):
+    for _ in range(3):
         energy, _, _ = optimizer.step_and_cost(energy, pool, drain_pool=True)
     return energy()
 
@@ -116,7 +116,7 @@ def metric_tensor(name):
 
 
 def kernel_matrix(name):
-    """The kernel matrix of 30 points under `IQPEmbedding` on 5 wires"""
+    """The kernel matrix of 20 points under `IQPEmbedding` on 5 wires"""
 
     @qml.qnode(qml.device(name, wires=5))
     def overlaps(x, y):
@@ -124,7 +124,7 @@ def kernel_matrix(name):
         qml.adjoint(qml.IQPEmbedding)(y, range(5))
         return qml.probs()
 
-    points = np.random.default_rng(0).normal(size=(30, 5))
+    points = np.random.default_rng(0).normal(size=(20, 5))
     return qml.kernels.square_kernel_matrix(points, lambda x, y: overlaps(x, y)[0])
 
 

@@ -59,10 +59,10 @@ def _copied(value: Any) -> Any:
 
 
 def _is_equal(value: Any, other: Any) -> bool:
-    if isinstance(value, float) and isinstance(other, float):
+    if {type(value), type(other)} <= {float, np.float64}:
         return value == other
     if issparse(value) and issparse(other):
-        return value.shape == other.shape and (value != other).nnz == 0
+        return np.shape(value) == np.shape(other) and (value != other).nnz == 0
     return np.array_equal(value, other)
 
 
