@@ -15,7 +15,15 @@ from pennylane.ops import Adjoint, Controlled
 
 from qjax._circuit.values import is_traced
 from qjax._interop.pennylane import matrices
-from qjax._interop.pennylane.operations import GATES, ComplexCheck, Mottonen, UnitaryCheck, describe
+from qjax._interop.pennylane.operations import (
+    ANGLE_GATES,
+    GATES,
+    ComplexCheck,
+    Mottonen,
+    UnitaryCheck,
+    describe,
+    labels_of,
+)
 from qjax._interop.pennylane.recording import unrecorded
 from qjax._interop.pennylane.values import (
     UnsupportedError,
@@ -44,6 +52,8 @@ def decomposed(
     A `StatePrep` on unused wires stays whole, up to `widest_preparation` wires. Unless
     `fixed_bits`, a `BasisState` becomes rotations, so that other bits need no new compilation.
     """
+    if all(type(op) in ANGLE_GATES or type(op) is qml.GlobalPhase for op in operations):
+        return list(operations)  # A device meets each tape several times, and most are of these.
     result, used = [], set()
     with unrecorded():
         for op in operations:
@@ -55,7 +65,7 @@ def decomposed(
                 result.append(_dense(op))
             else:
                 result += _parts(op, fixed_bits)
-            used.update(op.wires)
+            used.update(labels_of(op))
     return result
 
 

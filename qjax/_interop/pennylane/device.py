@@ -19,10 +19,13 @@ from pennylane.math import Interface
 from pennylane.measurements import ClassicalShadowMP, SampleMeasurement, ShadowExpvalMP
 from pennylane.tape import QuantumScript
 
-from qjax._interop.pennylane import execution, readout
+from qjax._interop.pennylane import readout, tapes, uncompiled
+from qjax._interop.pennylane.constants import with_numpy_observables
 from qjax._interop.pennylane.derivatives import Trainable
 from qjax._interop.pennylane.operations import GATES
-from qjax._interop.pennylane.values import is_differentiated
+from qjax._interop.pennylane.packing import pack
+from qjax._interop.pennylane.snapshots import take_snapshots
+from qjax._interop.pennylane.values import is_differentiated, is_jax
 
 NAME = "qjax.qubit"
 _JAX = (Interface.JAX, Interface.JAX_JIT)
@@ -32,7 +35,7 @@ _SHADOWS = (ClassicalShadowMP, ShadowExpvalMP)
 
 @qml.transform
 def _prepare(tape: QuantumScript, wires: Any) -> Any:
-    tape = execution.prepared(tape, wires, NAME)
+    tape = tapes.prepared(tape, wires, NAME)
     if any(isinstance(measurement, _SHADOWS) for measurement in tape.measurements):
         return qml.transforms.broadcast_expand(tape)
     return (tape,), null_postprocessing
@@ -42,21 +45,21 @@ def _prepare(tape: QuantumScript, wires: Any) -> Any:
 def _differentiable_readout(tape: QuantumScript) -> Any:
     """Leaves to the user's framework the readouts that the device cannot differentiate."""
     if all(map(_has_device_gradient, tape.measurements)):
-        return (tape,), null_postprocessing
+        return (with_numpy_observables(tape),), null_postprocessing
     tape, read = readout.through_state(tape, _has_device_gradient)
     return (tape,), lambda results: read(results[0])
 
 
 def _has_device_gradient(measurement: Any) -> bool:
     data = () if measurement.obs is None else measurement.obs.data
-    return execution.is_direct(measurement) and not any(map(is_differentiated, data))
+    return tapes.is_direct(measurement) and not any(map(is_differentiated, data))
 
 
 def _autograd_order(value: Any) -> int:
     """How many of autograd's derivatives are being taken by `value`: it has a box for each."""
     if not isinstance(value, ArrayBox):
         return 0
-    return 1 + _autograd_order(qml.math.to_numpy(value, max_depth=1))
+    return 1 + _autograd_order(value._value)
 
 
 def _options_in(value: Any) -> Iterator[Any]:
@@ -123,6 +126,7 @@ class QjaxQubit(Device):
         self._rng = np.random.default_rng(seed)
         self._c_dtype = c_dtype
         self._last_executed: Trainable | None = None
+        self._debugger: Any = None  # `qml.snapshots` sets this while it runs a QNode.
 
     @property
     def name(self) -> str:
@@ -154,7 +158,7 @@ class QjaxQubit(Device):
             return config
         if config.interface == Interface.NUMPY and circuit is not None:
             config = dataclasses.replace(config, interface=_hidden_interface(circuit))
-        data = [] if circuit is None else circuit.get_parameters(trainable_only=False)
+        data = [] if circuit is None else tapes.numbers_in(circuit)
         order = max([config.derivative_order, *map(_autograd_order, data)])
         if is_traced_through:
             method = "backprop"  # PennyLane steps aside, and JAX finds qjax's own rules
@@ -173,6 +177,10 @@ class QjaxQubit(Device):
 
     def preprocess_transforms(self, execution_config: Any = None) -> Any:
         pipeline = qml.CompilePipeline()
+        if self._debugger is not None and self._debugger.active:
+            pipeline.add_transform(
+                take_snapshots, self.wires, self._debugger.snapshots, self.execute
+            )
         pipeline.add_transform(_prepare, self.wires)
         pipeline.add_transform(
             validate_measurements,
@@ -195,8 +203,8 @@ class QjaxQubit(Device):
         return tuple(self._execute(tape, bool(expects_vjp)) for tape in circuits)
 
     def _execute(self, tape: QuantumScript, expects_vjp: bool) -> Any:
-        tape = execution.prepared(tape, self.wires, NAME)
-        if execution.reads_directly(tape):
+        tape = tapes.prepared(tape, self.wires, NAME)
+        if tapes.reads_directly(tape):
             return self._simulate(tape, expects_vjp)
         if tape.shots:
             tape, read = readout.through_samples(tape, self._rng)
@@ -205,26 +213,28 @@ class QjaxQubit(Device):
         return read(self._simulate(tape, expects_vjp=False))
 
     def _simulate(self, tape: QuantumScript, expects_vjp: bool) -> Any:
-        if any(isinstance(value, jax.Array) for value in tape.get_parameters(trainable_only=False)):
-            return execution.as_result(execution.pack(tape, self._c_dtype).run())
+        if any(map(is_jax, tapes.numbers_in(tape))):
+            return tapes.as_result(uncompiled.run_in_jax(pack(tape, self._c_dtype)))
         with self._on_host() as dtype:
             if expects_vjp and tape.trainable_params:
                 # Another thread may replace the stored tape at any time, so it is not read back.
                 trainable = Trainable(tape, dtype)
                 self._last_executed = trainable
                 return trainable.result()
-            return execution.as_result([np.array(x)[()] for x in execution.pack(tape, dtype).run()])
+            return tapes.as_numpy(uncompiled.run_in_numpy(pack(tape, dtype)))
 
     def _trainable(self, tape: QuantumScript, dtype: Any) -> Trainable:
-        ready = execution.prepared(tape, self.wires, NAME)
-        if ready.operations != tape.operations or not execution.reads_directly(ready):
+        last = self._last_executed
+        if last is not None and last.is_of(tape):
+            return last
+        ready = tapes.prepared(tape, self.wires, NAME)
+        if ready.operations != tape.operations or not tapes.reads_directly(ready):
             raise qml.exceptions.DeviceError(
                 f"{NAME} differentiates exact tapes of its own gates and measurements. Apply "
                 "the device's preprocess_transforms first, with gradient_method='adjoint'."
             )
-        trainable = Trainable(ready.copy(trainable_params=tape.trainable_params), dtype)
-        last = self._last_executed
-        return last if last is not None and last.is_same_as(trainable) else trainable
+        ready = QuantumScript(ready.operations, ready.measurements, None, tape.trainable_params)
+        return Trainable(ready, dtype)
 
     def compute_vjp(self, circuits: Any, cotangents: Any, execution_config: Any = None) -> Any:
         with self._on_host() as dtype:
@@ -239,13 +249,11 @@ class QjaxQubit(Device):
 
     def compute_derivatives(self, circuits: Any, execution_config: Any = None) -> Any:
         jacobians = self._jacobians(circuits)
-        return tuple(
-            execution.as_result([execution.as_result(row) for row in rows]) for rows in jacobians
-        )
+        return tuple(tapes.as_result([tapes.as_result(row) for row in rows]) for rows in jacobians)
 
     def compute_jvp(self, circuits: Any, tangents: Any, execution_config: Any = None) -> Any:
         def along(row: tuple[Any, ...], tangent: Any) -> Any:
             return sum(np.tensordot(entry, t, np.ndim(t)) for entry, t in zip(row, tangent))
 
         pairs = zip(self._jacobians(circuits), tangents)
-        return tuple(execution.as_result([along(row, t) for row in rows]) for rows, t in pairs)
+        return tuple(tapes.as_result([along(row, t) for row in rows]) for rows, t in pairs)

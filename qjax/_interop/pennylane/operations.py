@@ -3,7 +3,7 @@
 # PennyLane makes its names at run time, and the types inferred for them are wrong.
 # pyright: reportAttributeAccessIssue=false, reportArgumentType=false
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ import jax.scipy.linalg
 import numpy as np
 import pennylane as qml
 from pennylane.operation import Operation
-from pennylane.ops import Adjoint
+from pennylane.ops import Adjoint, Controlled
 
 from qjax._circuit import gates, register_gates
 from qjax._circuit.actions import word_matrix
@@ -21,7 +21,7 @@ from qjax._circuit.values import is_hermitian, is_traced, is_unitary
 from qjax._circuit.wires import as_wires
 from qjax._interop.instructions import GateKind, Instruction
 from qjax._interop.pennylane.preparation import mottonen, reflection
-from qjax._interop.pennylane.values import Checks, known, numpy_unless_jax, plain
+from qjax._interop.pennylane.values import Checks, is_numpy_real, known, numpy_unless_jax, plain
 
 Places = Mapping[Hashable, int]  # the wire of each label
 
@@ -160,12 +160,32 @@ _RANKS = {
     mottonen: (1,),
     reflection: (1,),
 }
+# The kind of each gate that has only angles and wires.
+ANGLE_GATES = {
+    op_type: GateKind(make)
+    for op_type, make in GATES.items()
+    if make not in _RANKS and make not in (gates.PauliRot, gates.GlobalPhase)
+}
+_CONTROLLED_GATES = frozenset(op_type for op_type in GATES if issubclass(op_type, Controlled))
 
 
-def broadcast_flags(kind: GateKind, parameters: Any) -> tuple[bool, ...]:
-    """Whether each parameter has a batch axis."""
-    ranks = _RANKS.get(kind.make, (0, 0, 0))
-    return tuple(getattr(value, "ndim", 0) > rank for value, rank in zip(parameters, ranks))
+def labels_of(item: Any) -> tuple[Hashable, ...]:
+    """The wires of a gate or a measurement. PennyLane is slow to join a controlled gate's."""
+    if type(item) in _CONTROLLED_GATES:
+        return item.control_wires.labels + item.base.wires.labels
+    return item.wires.labels
+
+
+def batch_flags(kind: GateKind, ranks: Iterable[int]) -> tuple[bool, ...]:
+    """Whether each parameter has a batch axis, from its number of axes."""
+    return tuple(rank > own for rank, own in zip(ranks, _RANKS.get(kind.make, (0, 0, 0))))
+
+
+def keeps_norm(kind: GateKind) -> bool:
+    """Whether the gate is known to be unitary."""
+    if kind.make in (_matrix_gate, _exponential_gate):
+        return kind.options[0]
+    return kind.make is not _word_exponential_gate
 
 
 def name_of(op: Any) -> str:
@@ -179,6 +199,9 @@ def describe(op: Any) -> str:
 
 def read_instruction(op: Any, places: Places, checks: Checks) -> Instruction:
     """The instruction of an operator that `decomposed` gave."""
+    if type(op) in ANGLE_GATES and all(map(is_numpy_real, op.data)):  # These need no checks.
+        wires = tuple([places[label] for label in labels_of(op)])
+        return Instruction(ANGLE_GATES[type(op)], wires, op.data)
     make = GATES.get(type(op))
     if make is None and isinstance(op, qml.StatePrep):
         make = reflection

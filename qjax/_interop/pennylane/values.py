@@ -22,9 +22,26 @@ class UnsupportedError(qml.exceptions.DeviceError, ValueError):
     """A `ValueError`, as elsewhere in qjax, and what PennyLane expects of a device."""
 
 
+# Whether a value is of these types is quicker to tell than whether it is JAX's.
+_NUMPY_TYPES = frozenset({float, int, np.float64, np.float32, np.ndarray})
+
+
+def is_jax(value: Any) -> bool:
+    return type(value) not in _NUMPY_TYPES and isinstance(value, jax.Array)
+
+
+def is_numpy_real(value: Any) -> bool:
+    """Whether a value is already `plain`, and is of a real type."""
+    if type(value) is np.ndarray:
+        return value.dtype.kind == "f"
+    return type(value) in _NUMPY_TYPES
+
+
 def plain(value: Any) -> Any:
     """A Python number, a NumPy array or a JAX array, from any framework's tensor."""
-    if isinstance(value, int | float | complex | np.generic | jax.Array):
+    if type(value) in _NUMPY_TYPES or isinstance(
+        value, int | float | complex | np.generic | jax.Array
+    ):
         return value
     if qml.math.get_interface(value) == "torch":
         value = value.resolve_conj().resolve_neg()  # NumPy cannot read torch's lazy views.
@@ -49,7 +66,7 @@ def known(value: Any) -> Any:
 
 def numpy_unless_jax(*values: Any) -> Any:
     """NumPy, which keeps double precision and compiles nothing, unless a value is JAX's."""
-    return jnp if any(isinstance(value, jax.Array) for value in values) else np
+    return jnp if any(map(is_jax, values)) else np
 
 
 def is_real(value: Any) -> Any:
