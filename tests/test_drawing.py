@@ -9,6 +9,7 @@ import pytest
 import qjax as qj
 from qjax._circuit.gate import GATE_TABLE
 from tests import oracle
+from tests.noise import dense
 
 
 def assert_draws(circuit, expected, **options):
@@ -93,11 +94,15 @@ def example(name):
         return getattr(qj, name)(*[np.ones(4)] * name.count("R"), (4, 1), 3), (4, 1, 3)
     if name == "Circulant":
         return qj.Circulant(np.ones((2, 2, 2)), (3, 0)), (3, 0)
-    spec = oracle.random_spec(np.random.default_rng(0), 5, 3, name, modifiers=False)
+    rng = np.random.default_rng(0)
+    if name in dense.CHANNELS:
+        spec = dense.random_channel(rng, 5, 3, name)
+    else:
+        spec = oracle.random_spec(rng, 5, 3, name, modifiers=False)
     return spec.gate([0.1, 0.2, 0.3]), spec.wires
 
 
-@pytest.mark.parametrize("name", GATE_TABLE)
+@pytest.mark.parametrize("name", sorted(GATE_TABLE.keys() - {"Measure", "ClearBits"}))
 def test_every_gate_draws_on_its_wires(name):
     gate, wires = example(name)
     lines = qj.draw(qj.Circuit(5, gate)).splitlines()

@@ -210,3 +210,16 @@ def test_a_gradient_is_never_silently_zero(model, message):
 def test_bad_arguments(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         qj.expval(turned(0.1), qj.Z(0), **options)
+
+
+@pytest.mark.general
+def test_a_new_circuit_has_its_gradient_from_shots_without_compiling(caplog):
+    def gradient(angles, entangler):
+        gates = [qj.RY(0.0, (0, 1)), entangler(0.0, (0, 1)), qj.RX(0.0, 1), qj.GlobalPhase(0.0)]
+        circuit = qj.Circuit(2, gates).with_angles
+        options = {"key": jax.random.key(0), "shots": 4000}
+        return jax.grad(lambda v: qj.expval(circuit(v), qj.Z(1), **options))(angles)
+
+    angles = jnp.arange(1.0, 6.0)
+    close(gradient(angles, qj.CRY), jax.jit(gradient, static_argnums=1)(angles, qj.CRY), 1e-9)
+    assert oracle.count_compiles(caplog, gradient, angles, qj.CRX) == 0

@@ -156,7 +156,8 @@ def _metric_by_shifts(family: Family, flat: Array) -> Array | None:
     rows = sum(shape.size * spectrum.gaps for shape, spectrum in zip(shapes, spectra))
     if not 0 < rows <= _SHIFTS_A_PARAMETER * len(flat):
         return None
-    entries, shifts, weights = shift_table([spectrum.state_rule() for spectrum in spectra], shapes)
+    rules = [spectrum.state_rule() for spectrum in spectra]
+    entries, shifts, weights = shift_table(rules, [shape.size for shape in shapes])
     _, unravel = ravel_pytree([jnp.zeros_like(shape) for shape in shapes])
 
     def flat_angles(flat: Array) -> Array:

@@ -47,6 +47,11 @@ def simulate(job: Job, operands: list[Array], initial: Array | None, numbers: An
     return simulate_compiled(job, operands, initial, numbers)
 
 
+def runs_uncompiled(job: Job, operands: list[Array], initial: Array | None, numbers: Any) -> bool:
+    """Whether `simulate` would now run a job on the general back end."""
+    return general_rule(job, operands, initial, numbers, simulate_compiled) is not None
+
+
 @bounded_jit(0, size=Job.size)
 def simulate_compiled(
     job: Job, operands: list[Array], initial: Array | None, numbers: Any

@@ -70,7 +70,7 @@ def keeps_trace(kraus: Any) -> bool:
 def _settle_trace(channel: Gate) -> Form:
     """A channel's form, which says whether the table that it now holds keeps the trace."""
     form = channel.form
-    if not isinstance(form.option, tuple):
+    if not channel.parameters or not isinstance(form.option, tuple):
         return form
     (table,) = jax.tree.leaves(channel.parameters)
     if is_traced(table):

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +17,11 @@ from jax.interpreters import ad, batching, mlir
 from qjax._arrays.indexing import reorder_wires
 from qjax._arrays.planes import from_planes
 from qjax._autodiff.sweep_call import replaced
-from qjax._backends.choice import Simulation, simulate
+from qjax._backends.choice import Simulation, runs_uncompiled, simulate
 from qjax._backends.protocol import Job
 from qjax._caching import bounded_jit
 from qjax._circuit.mixed import DensityMatrix
-from qjax._circuit.values import check_key
+from qjax._circuit.values import check_key, is_traced
 from qjax._circuit.wires import Wires, as_count
 from qjax._readout.amplitudes import ReducedDensity
 from qjax._readout.final_state import FinalState, Readout
@@ -32,7 +32,17 @@ from qjax._readout.observables import (
     pack_observables,
 )
 from qjax._shots.measurement import Measurement
-from qjax._shots.shift_rules import ShiftRule, Spectrum, separate_angles, shift_table
+from qjax._shots.shift_rules import (
+    ShiftRule,
+    Spectra,
+    Spectrum,
+    separate_angles,
+    shift_table,
+    vector_spectra,
+)
+
+# Outside `jit`, so many shifted circuits run at once, if their amplitudes or shots are few enough.
+_BATCH_OF_SHIFTS, _BATCH_NUMBERS = 32, 1 << 18
 
 
 def estimate(key: Any, shots: Any, simulation: Simulation, observable: Observables) -> Array:
@@ -49,10 +59,13 @@ def estimate(key: Any, shots: Any, simulation: Simulation, observable: Observabl
         bases = {0: "Z"}  # A constant acts on no wire, but shots need one to read.
     sums, numbers = pack_observables(observables)
     measurement = Measurement(sums, tuple(sorted(bases)), as_count(shots, "shots", minimum=1))
-    circuit, angle_rules = separate_angles(simulation.circuit)
+    if (spectra := vector_spectra(simulation.circuit)) is not None:
+        circuit, rule_of = simulation.circuit, {id(cast(Any, simulation.circuit).vector): spectra}
+    else:
+        circuit, angle_rules = separate_angles(simulation.circuit)
+        rule_of = dict(zip(map(id, jax.tree.leaves(circuit)), angle_rules))
     readout = (ReducedDensity if simulation.is_mixed else _MeasuredFirst)(measurement.wires)
     job, operands = simulation._replace(circuit=circuit).job(readout, bases)
-    rule_of = dict(zip(map(id, jax.tree.leaves(circuit)), angle_rules))
     rules: list[ShiftRule | None] = [rule_of.get(id(array), "a matrix") for array in operands]
     if simulation.initial is not None:
         rules.append("a state")
@@ -77,6 +90,8 @@ class _Estimator:
 
     def run(self, key: Array, arrays: list[Any]) -> Array:
         value_key, derivative_key = jax.random.split(key)
+        if len(self.derivatives) == 1 and _runs_uncompiled(self, key, arrays):
+            return _shifts_in_batches(self, derivative_key, arrays)
         if self.derivatives:
             return _shift_derivatives(self, derivative_key, arrays)
         operands, initial, numbers = self.structure.unflatten(arrays)
@@ -158,16 +173,36 @@ def _estimates_jvp(estimator: _Estimator, primals: Any, tangents: Any) -> tuple[
 _estimates.defjvp(_estimates_jvp, symbolic_zeros=True)
 
 
+def _shifts(estimator: _Estimator, arrays: list[Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `shift_table` of the first of `estimator.derivatives`."""
+    spectra: list[Spectrum] = []
+    sizes: list[int] = []
+    for index in estimator.derivatives[0]:
+        rule = estimator.rules[index]
+        if isinstance(rule, Spectra):
+            spectra += rule.of_entries
+            sizes += [1] * len(rule.of_entries)
+        elif isinstance(rule, Spectrum):
+            spectra.append(rule)
+            sizes.append(np.size(arrays[index]))
+    mean_rules = {spectrum: spectrum.mean_rule() for spectrum in set(spectra)}
+    entries, shifts, weights = shift_table([mean_rules[each] for each in spectra], sizes)
+    return (
+        entries,
+        shifts.astype(estimator.job.real_dtype),
+        weights.astype(estimator.job.real_dtype),
+    )
+
+
 @bounded_jit(0, size=lambda estimator: estimator.job.size())
 def _shift_derivatives(estimator: _Estimator, key: Array, arrays: list[Array]) -> Array:
     """Takes the first of `estimator.derivatives` by parameter shift, and the rest by recursion."""
-    angles, real = estimator.derivatives[0], np.finfo(estimator.job.dtype).dtype
+    angles = estimator.derivatives[0]
     inner = dataclasses.replace(estimator, derivatives=estimator.derivatives[1:])
-    moved = [arrays[index].astype(real) for index in angles]
-    rules = [estimator.rules[index] for index in angles]
-    spectra = [rule for rule in rules if isinstance(rule, Spectrum)]
-    entries, shifts, weights = shift_table([each.mean_rule() for each in spectra], moved)
-    flat, unravel = ravel_pytree(moved)
+    flat, unravel = ravel_pytree(
+        [arrays[index].astype(estimator.job.real_dtype) for index in angles]
+    )
+    entries, shifts, weights = _shifts(estimator, arrays)
 
     def term(row: tuple[Any, ...]) -> Array:
         key, entry, shift, weight = row
@@ -175,5 +210,38 @@ def _shift_derivatives(estimator: _Estimator, key: Array, arrays: list[Array]) -
         return weight * inner.run(key, replaced(arrays, angles, shifted))
 
     keys = jax.random.split(key, len(entries))
-    terms = lax.map(term, (keys, entries, shifts.astype(real), weights.astype(real)))
+    terms = lax.map(term, (keys, entries, shifts, weights))
     return jax.ops.segment_sum(terms, entries, len(flat))
+
+
+def _runs_uncompiled(estimator: _Estimator, key: Array, arrays: list[Any]) -> bool:
+    """Whether the general back end would now take the circuit."""
+    if any(map(is_traced, [key, *arrays])) or not len(_shifts(estimator, arrays)[0]):
+        return False
+    operands, initial, _ = estimator.structure.unflatten(arrays)
+    return runs_uncompiled(estimator.job, operands, initial, ())
+
+
+def _shifts_in_batches(estimator: _Estimator, key: Array, arrays: list[Any]) -> Array:
+    """A first derivative as `_shift_derivatives` gives it, from batches that NumPy packs."""
+    (angles,), inner = estimator.derivatives, dataclasses.replace(estimator, derivatives=())
+    moved = [np.asarray(arrays[index], estimator.job.real_dtype) for index in angles]
+    flat, ends = np.concatenate(moved, axis=None), np.cumsum([each.size for each in moved])
+    entries, shifts, weights = _shifts(estimator, arrays)
+    keys = jax.random.split(key, len(entries))
+    run = jax.vmap(lambda key, *shifted: inner.run(key, replaced(arrays, angles, shifted)))
+
+    # Every batch has one size, so that the measurement is compiled once.
+    numbers_a_run = max(1 << estimator.job.program.num_wires, estimator.measurement.shots)
+    size, terms = max(1, min(_BATCH_OF_SHIFTS, _BATCH_NUMBERS // numbers_a_run)), []
+    for start in range(0, len(entries), size):
+        rows = np.minimum(np.arange(start, start + size, dtype=np.int32), len(entries) - 1)
+        batch = np.tile(flat, (size, 1))
+        batch[np.arange(size), entries[rows]] += shifts[rows]
+        parts = zip(np.split(batch, ends, axis=1), moved)
+        shifted = jax.device_put([part.reshape(size, *each.shape) for part, each in parts])
+        terms.append(np.asarray(run(keys[rows], *shifted)))
+    found = np.concatenate(terms)[: len(entries)]
+    totals = np.zeros((len(flat), *found.shape[1:]), found.dtype)
+    np.add.at(totals, entries, (weights * found.T).T)
+    return jax.device_put(totals)

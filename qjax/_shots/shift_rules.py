@@ -10,7 +10,7 @@ import numpy as np
 
 from qjax._circuit.actions import ArrayKind, Rotation, is_array
 from qjax._circuit.angles import without_views
-from qjax._circuit.circuit import Circuit
+from qjax._circuit.circuit import Circuit, CircuitWithAngles
 from qjax._circuit.gate import Gate
 from qjax._circuit.nodes import Node, Repeat, Stacked, unstack
 from qjax._circuit.values import check_unbatched, is_traced
@@ -40,18 +40,39 @@ class Spectrum(NamedTuple):
         return shifts, 0.5j * self.step * np.exp(-1j * self.top * shifts)
 
 
-# A spectrum, or the name of what has none.
-ShiftRule = Spectrum | str
+class Spectra(NamedTuple):
+    """Of a vector whose entries are the angles of different gates."""
+
+    of_entries: tuple[Spectrum, ...]
+
+
+# One spectrum for all of an array's entries, or one for each, or the name of what has none.
+ShiftRule = Spectrum | Spectra | str
 
 
 def shift_table(
-    rules: Sequence[tuple[np.ndarray, np.ndarray]], arrays: Sequence[Any]
+    rules: Sequence[tuple[np.ndarray, np.ndarray]], sizes: Sequence[int]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each shift: which entry of the joined `arrays` moves, how far, its weight."""
-    each = [rule for rule, array in zip(rules, arrays) for _ in range(array.size)]
+    """For each shift: which entry moves, how far, and its weight. A rule has `sizes` entries."""
+    each = [rule for rule, size in zip(rules, sizes) for _ in range(size)]
     entries = np.repeat(np.arange(len(each), dtype=np.int32), [len(shifts) for shifts, _ in each])
     shifts, weights = map(np.concatenate, zip(*each))
     return entries, shifts, weights
+
+
+def vector_spectra(circuit: Circuit) -> Spectra | None:
+    """Of the vector of `with_angles`, if nothing else is traced. No two gates share its entries."""
+    if not isinstance(circuit, CircuitWithAngles):
+        return None
+    layout = circuit.template_layout
+    spectra: list[Any] = [None] * layout.size
+    for gate, all_places in layout.placed:
+        if not all_places and any(map(is_traced, jax.tree.leaves(gate))):
+            return None
+        for parameter, places in enumerate(all_places):
+            for entry in places.indices().ravel().tolist():
+                spectra[entry] = _rule(gate, parameter)
+    return Spectra(tuple(spectra))
 
 
 def _spectrum(action: AnyAction) -> Spectrum | None:

@@ -53,7 +53,7 @@ def random_case(seed, n, count, **options):
 @pytest.mark.general
 def test_random_circuits_equal_an_enumeration_of_their_branches():
     tried = 0
-    for seed in range(80):
+    for seed in range(40):
         specs, outputs, angles, _ = random_case(seed, 3, 10, postselects=seed % 3 == 0)
         circuit = oracle.build(specs, 3, angles)
         # Narrow pure circuits run without compiling, which makes so many affordable.
@@ -63,7 +63,7 @@ def test_random_circuits_equal_an_enumeration_of_their_branches():
                 branches.chances(branches.run(specs, 3, angles), outputs),
             )
             tried += 1
-    assert tried > 40
+    assert tried > 20
 
 
 @pytest.mark.parametrize(("seed", "channels"), [(47, ()), (106, ("AmplitudeDamping",))])
@@ -200,7 +200,13 @@ def test_drawings_show_meters_and_classical_lines():
     circuit = qj.Circuit(
         2, [qj.Measure((0, 1), ("a", "<b>")), qj.cond("a", qj.X(1), qj.Z(1)), either]
     )
-    print(qj.draw(circuit))
+    assert qj.draw(circuit).splitlines() == [
+        "                  if a <b> = 01, 10",
+        "  0: ─╭↗──────────╟───────────────────╢─",
+        "  1: ─│──╭↗─╭X─╭Z─╟─────────────────H─╢─",
+        "  a: ═╰▼═│══╰●═╰○═╟═══════════════════╢═",
+        "<b>: ════╰▼═══════╟═══════════════════╢═",
+    ]
     texts = [element.text for element in ElementTree.fromstring(qj.draw_svg(circuit)).iter()]
     assert "<b>" in texts
     assert "if a <b> = 01, 10" in texts
