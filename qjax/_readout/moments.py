@@ -136,14 +136,18 @@ class Variances(_OfObservables):
         return values if self.is_list else values[0]
 
 
+def norm_slack(eps: float, keeps_norm: bool) -> float:
+    """By how much a squared norm may miss 1 through rounding alone."""
+    # In single precision, 10,000 unitary gates can move a norm by 1e-3, and a state may have come
+    # from as many. Where a gate is not unitary, a change of norm is the user's own.
+    return 3 * math.sqrt(eps) if keeps_norm else _NORM_ROUNDINGS * eps
+
+
 def _norm_term(state: FinalState, means: Array, offsets: Array, sizes: Array) -> Array:
     """`m² N (1 - N)`, for means without their offsets, and the squared size of those parts."""
     norm = state.exact_norm()
     eps = jnp.finfo(norm.dtype).eps
-    # In single precision, 10,000 unitary gates can move a norm by 1e-3, and a state may have come
-    # from as many. Where a gate is not unitary, a change of norm is the user's own.
-    slack = 3 * math.sqrt(eps) if state.keeps_norm else _NORM_ROUNDINGS * eps
-    is_normalised = jnp.abs(norm - 1) < slack
+    is_normalised = jnp.abs(norm - 1) < norm_slack(eps, state.keeps_norm)
     deficit = (1 - norm) - lax.stop_gradient(jnp.where(is_normalised, 1 - norm, 0))
     if state.keeps_norm:
         # At N = 1 the term is zero, but its gradient is m² along ψ. If unitary gates made ψ, their

@@ -190,6 +190,43 @@ def test_snapshots(wires):
     close(qml.grad(lambda t: ours(t)["mean"][0])(pnp.array(0.7)), -np.sin(0.7))
 
 
+@pytest.mark.parametrize(
+    ("interface", "method", "shots"),
+    [
+        ("autograd", "parameter-shift", None),
+        ("autograd", "finite-diff", None),
+        ("autograd", "best", 20000),
+        ("torch", "parameter-shift", None),
+        ("jax", "best", 20000),
+    ],
+)
+def test_gradient_transforms_differentiate_snapshots(interface, method, shots):
+    @qml.qnode(QjaxQubit(3, seed=0), diff_method=method, shots=shots)
+    def circuit(t, u):
+        qml.RY(t, 0)
+        qml.Snapshot("mean", qml.expval(qml.Z(0)))
+        qml.RY(u, 0)
+        return qml.expval(qml.Z(0))
+
+    def cost(t, u):
+        found = qml.snapshots(circuit)(t, u)
+        return found["mean"] + found["execution_results"]
+
+    expected = [-np.sin(0.7) - np.sin(0.9), -np.sin(0.9)]
+    close(gradients(interface, cost, 0.7, 0.2), expected, 0.03 if shots else 1e-6)
+
+
+def test_a_snapshot_is_differentiated_by_an_exponent():
+    @qml.qnode(QjaxQubit(3))
+    def circuit(t):
+        qml.pow(qml.X(0), t)
+        qml.Snapshot("mean", qml.expval(qml.Z(0)))
+        return qml.expval(qml.Z(1))
+
+    gradient = qml.grad(lambda t: qml.snapshots(circuit)(t)["mean"])(pnp.array(0.3))
+    close(gradient, -np.pi * np.sin(0.3 * np.pi))
+
+
 @pytest.mark.single
 @pytest.mark.parametrize("kind", ["sparse", "beside another", "trained"])
 def test_a_variance_sees_a_small_change_of_norm(kind):

@@ -24,7 +24,7 @@ from qjax._interop.pennylane.constants import with_numpy_observables
 from qjax._interop.pennylane.derivatives import Trainable
 from qjax._interop.pennylane.operations import GATES
 from qjax._interop.pennylane.packing import pack
-from qjax._interop.pennylane.snapshots import take_snapshots
+from qjax._interop.pennylane.snapshots import take_snapshots, with_snapshots_first
 from qjax._interop.pennylane.values import is_differentiated, is_jax
 
 NAME = "qjax.qubit"
@@ -155,7 +155,10 @@ class QjaxQubit(Device):
         is_traced_through = config.interface in _JAX and not has_shots
         config = dataclasses.replace(config, convert_to_numpy=not is_traced_through)
         if not self.supports_derivatives(config, circuit):
-            return config
+            method, snapshots = config.gradient_method, self._snapshot_arguments()
+            if snapshots and callable(method):
+                method = with_snapshots_first(method, *snapshots)
+            return dataclasses.replace(config, gradient_method=method)
         if config.interface == Interface.NUMPY and circuit is not None:
             config = dataclasses.replace(config, interface=_hidden_interface(circuit))
         data = [] if circuit is None else tapes.numbers_in(circuit)
@@ -175,12 +178,17 @@ class QjaxQubit(Device):
             grad_on_execution=False,
         )
 
+    def _snapshot_arguments(self) -> tuple[Any, ...]:
+        """Those of `take_snapshots`, or none unless `qml.snapshots` is running."""
+        debugger = self._debugger
+        if debugger is None or not debugger.active:
+            return ()
+        return self.wires, debugger.snapshots, self.execute
+
     def preprocess_transforms(self, execution_config: Any = None) -> Any:
         pipeline = qml.CompilePipeline()
-        if self._debugger is not None and self._debugger.active:
-            pipeline.add_transform(
-                take_snapshots, self.wires, self._debugger.snapshots, self.execute
-            )
+        if snapshots := self._snapshot_arguments():
+            pipeline.add_transform(take_snapshots, *snapshots)
         pipeline.add_transform(_prepare, self.wires)
         pipeline.add_transform(
             validate_measurements,

@@ -3,13 +3,12 @@
 # PennyLane makes its names at run time, and the types inferred for them are wrong.
 # pyright: reportAttributeAccessIssue=false, reportCallIssue=false
 
-import math
 from typing import Any
 
 import numpy as np
 import pennylane as qml
 
-from qjax._readout.moments import _NORM_ROUNDINGS
+from qjax._readout.moments import norm_slack
 
 
 def moments_from_image(
@@ -31,7 +30,6 @@ def moments_from_image(
     )
     # As in `qjax.variance`, a norm that only rounding has moved counts as 1.
     eps = float(np.finfo(qml.math.get_dtype_name(norm)).eps)
-    slack = 3 * math.sqrt(eps) if keeps_norm else _NORM_ROUNDINGS * eps
     drift = qml.math.detach(1 - norm)
-    deficit = 1 - norm - drift * (qml.math.abs(drift) < slack)
+    deficit = 1 - norm - drift * (qml.math.abs(drift) < norm_slack(eps, keeps_norm))
     return mean, overlap(deviation, deviation) + centre * (centre * norm * deficit)

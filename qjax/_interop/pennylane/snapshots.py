@@ -14,6 +14,7 @@ from pennylane.measurements import StateMP
 from pennylane.tape import QuantumScript
 
 from qjax._interop.pennylane import tapes
+from qjax._interop.pennylane.decomposition import decomposed
 from qjax._interop.pennylane.recording import unrecorded
 from qjax._interop.pennylane.wire_order import with_default_order
 
@@ -22,12 +23,15 @@ Execute = Callable[[QuantumScript], Any]
 
 @qml.transform
 def take_snapshots(tape: QuantumScript, wires: Any, found: dict[Any, Any], execute: Execute) -> Any:
-    """Records each snapshot in `found`, as `default.qubit` does."""
+    """Records each snapshot in `found`, as `default.qubit` does, and takes it off the tape."""
+    tags = [op.tag for op in tape.operations if isinstance(op, qml.Snapshot)]
+    if not tags:
+        return (tape,), null_postprocessing
     if wires is None:
         wires = with_default_order(tape)[1] or [0]
-    tags = [op.tag for op in tape.operations if isinstance(op, qml.Snapshot)]
     parts = list(_split(tape, wires))
-    if all(isinstance(x, Number | np.ndarray) for each in parts for x in tapes.numbers_in(each)):
+    tape = _without_snapshots(tape)
+    if all(map(_has_only_numpy, parts)):
         _record(found, tags, list(_run_in_turn(parts, wires, execute)))
         return (tape,), null_postprocessing
 
@@ -42,6 +46,39 @@ def take_snapshots(tape: QuantumScript, wires: Any, found: dict[Any, Any], execu
         return results[-1]
 
     return (*from_start, tape), record
+
+
+def with_snapshots_first(gradient_method: Any, *arguments: Any) -> Any:
+    """A gradient transform, such as parameter shift, that starts with `take_snapshots`.
+
+    Under such a method the device's own transforms see only NumPy's copies of the parameters. But
+    the method's `expand_transform` sees the user's, so the tapes that it makes are differentiated.
+    """
+
+    def expand(tape: QuantumScript, *args: Any, **kwargs: Any) -> Any:
+        pipeline = qml.CompilePipeline()
+        pipeline.add_transform(take_snapshots, *arguments)
+        if gradient_method.expand_transform is not None:
+            pipeline.add_transform(qml.transform(gradient_method.expand_transform), *args, **kwargs)
+        batch, combine = pipeline((tape,))
+        return batch, lambda results: combine(results)[0]
+
+    return qml.transform(gradient_method.tape_transform, expand_transform=expand)
+
+
+def _without_snapshots(tape: QuantumScript) -> QuantumScript:
+    """An identity keeps each one's place in the order of the wires."""
+    with unrecorded():
+        operations = [
+            qml.Identity(op.wires) if isinstance(op, qml.Snapshot) else op for op in tape.operations
+        ]
+    return QuantumScript(operations, tape.measurements, tape.shots)
+
+
+def _has_only_numpy(tape: QuantumScript) -> bool:
+    """Only a decomposition shows the numbers among an operator's options, such as an exponent."""
+    numbers = tapes.numbers_in(QuantumScript(decomposed(tape.operations), tape.measurements))
+    return all(isinstance(number, Number | np.ndarray) for number in numbers)
 
 
 def _split(tape: QuantumScript, wires: Any) -> Iterator[QuantumScript]:
