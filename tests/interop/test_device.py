@@ -178,8 +178,6 @@ def test_a_jitted_qnode_draws_new_shots_at_each_call():
 
 def test_refusals():
     for function, error, message in [
-        (lambda: qml.expval(qml.measure(0)), ValueError, "mid-circuit measurement"),
-        (lambda: [qml.BitFlip(0.1, 0), qml.probs()][1], ValueError, "BitFlip .* noise"),
         (lambda: qml.probs(5), qml.exceptions.WireError, "not found on the device"),
         (lambda: qml.sample(), qml.exceptions.DeviceError, "analytic"),
     ]:

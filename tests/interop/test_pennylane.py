@@ -180,9 +180,9 @@ class Mystery(qml.operation.Operation):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda: qml.measure(0, reset=True), "MidMeasure.* mid-circuit measurement"),
-        (lambda: qml.cond(qml.measure(0), qml.X)(1), "mid-circuit measurement"),
-        (lambda: qml.BitFlip(0.1, 0), "BitFlip .* noise channel"),
+        (lambda: qml.pauli_measure(qml.X(0) @ qml.Z(1)), "PauliMeasure.* use qml.measure"),
+        (lambda: qml.Projector([0], 0), "Projector .* postselect="),
+        (lambda: qml.adjoint(qml.BitFlip(0.1, 0)), "BitFlip .* under qml.adjoint"),
         (lambda: qml.adjoint(Mystery(wires=0)), "Mystery is not supported"),
         (lambda: qml.RX(np.ones(1), 0), "RX is broadcast.*vmap"),
     ],

@@ -11,15 +11,19 @@ import numpy as np
 import pennylane as qml
 import scipy.sparse
 from pennylane.operation import Operator
-from pennylane.ops import Adjoint, Controlled
+from pennylane.ops import Adjoint, Conditional, Controlled, MidMeasure
 
 from qjax._circuit.values import is_traced
 from qjax._interop.pennylane import matrices
+from qjax._interop.pennylane.noise import CHANNELS
 from qjax._interop.pennylane.operations import (
     ANGLE_GATES,
     GATES,
+    MIXING,
     ComplexCheck,
+    KrausOperators,
     Mottonen,
+    Replacement,
     UnitaryCheck,
     describe,
     labels_of,
@@ -36,21 +40,20 @@ from qjax._interop.pennylane.values import (
 PREPARATIONS = (qml.StatePrep, qml.MottonenStatePreparation, qml.MultiplexerStatePreparation)
 
 _REFUSED = {
-    qml.ops.MidMeasure: "a mid-circuit measurement",
-    qml.ops.PauliMeasure: "a mid-circuit measurement",
-    qml.ops.Conditional: "conditioned on a mid-circuit measurement",
-    qml.Projector: "a postselection",
-    qml.operation.Channel: "a noise channel",
+    MidMeasure: "Apply qml.ftqc.diagonalize_mcms, which measures in the Z basis instead.",
+    qml.ops.PauliMeasure: "Turn the word into Z on one wire with gates, and use qml.measure.",
+    qml.Projector: "To postselect, use qml.measure(wire, postselect=...), and do not defer it.",
 }
 
 
 def decomposed(
     operations: Sequence[Any], widest_preparation: int | None = None, fixed_bits: bool = False
 ) -> list[Operator]:
-    """`operations` as operators that `read_instruction` takes.
+    """`operations` as operators that `read_instructions` takes.
 
-    A `StatePrep` on unused wires stays whole, up to `widest_preparation` wires. Unless
-    `fixed_bits`, a `BasisState` becomes rotations, so that other bits need no new compilation.
+    A `StatePrep` on unused wires stays whole, up to `widest_preparation` wires, and so does a
+    `QubitDensityMatrix`. Unless `fixed_bits`, a `BasisState` becomes rotations, so that other bits
+    need no new compilation.
     """
     if all(type(op) in ANGLE_GATES or type(op) is qml.GlobalPhase for op in operations):
         return list(operations)  # A device meets each tape several times, and most are of these.
@@ -63,6 +66,8 @@ def decomposed(
             is_too_wide = widest_preparation is not None and len(op.wires) > widest_preparation
             if stays and not is_too_wide:
                 result.append(_dense(op))
+            elif type(op) is qml.QubitDensityMatrix and used.isdisjoint(op.wires):
+                result.append(op)
             else:
                 result += _parts(op, fixed_bits)
             used.update(labels_of(op))
@@ -80,27 +85,51 @@ def _dense(op: Any) -> Any:
 def _parts(op: Any, fixed_bits: bool) -> Iterator[Operator]:
     if type(op) in GATES:
         yield _dense(op)
-    elif isinstance(op, Adjoint | Controlled):
-        # qjax inverts and controls any gate, so PennyLane's long circuits for that are not needed.
+    elif type(op) in CHANNELS or type(op) is MidMeasure:
+        yield op
+    elif type(op) is Conditional:
         parts = list(_parts(op.base, fixed_bits))
         if len(parts) == 1 and parts[0] is op.base:
             yield op
-        elif isinstance(op, Adjoint):
-            yield from map(Adjoint, reversed(parts))
         else:
-            yield from (Controlled(part, op.control_wires, op.control_values) for part in parts)
+            yield from (Conditional(op.meas_val, part) for part in parts)
+    elif isinstance(op, Adjoint | Controlled):
+        # qjax inverts and controls any gate, so PennyLane's long circuits for that are not needed.
+        parts = list(_parts(op.base, fixed_bits))
+        if len(parts) == 1 and parts[0] is op.base and type(op.base) not in MIXING:
+            yield op
+        else:
+            in_order = reversed(parts) if isinstance(op, Adjoint) else parts
+            yield from (_modified_like(op, part) for part in in_order)
     else:
         for part in _decomposition(op, fixed_bits):
             yield from _parts(part, fixed_bits)
 
 
+def _modified_like(op: Any, part: Any) -> Operator:
+    """`part`, inverted or controlled as the base of `op` is. A condition stays outermost."""
+    if type(part) is Conditional:
+        return Conditional(part.meas_val, _modified_like(op, part.base))
+    if type(part) in MIXING:
+        raise UnsupportedError(
+            f"{describe(part)} is not unitary, so it cannot be under qml.adjoint or qml.ctrl. "
+            "Move it outside."
+        )
+    if isinstance(op, Adjoint):
+        return Adjoint(part)
+    return Controlled(part, op.control_wires, op.control_values)
+
+
 def _decomposition(op: Any, fixed_bits: bool) -> Iterable[Operator]:
-    for refused, reason in _REFUSED.items():
+    for refused, fix in _REFUSED.items():
         if isinstance(op, refused):
-            raise UnsupportedError(
-                f"{describe(op)} is {reason}, which is not supported: qjax simulates only gates, "
-                "with measurements at the end. Remove it."
-            )
+            raise UnsupportedError(f"{describe(op)} is not supported as an operation. {fix}")
+    if isinstance(op, qml.operation.Channel):
+        # Autograd cannot stack real matrices with complex ones.
+        kraus = qml.math.stack([(1 + 0j) * matrix for matrix in op.kraus_matrices()])
+        return [KrausOperators(kraus, wires=op.wires, origin=op.name)]
+    if isinstance(op, qml.QubitDensityMatrix):
+        return [Replacement(op.data[0], wires=op.wires, origin=op.name)]
     if isinstance(op, qml.BasisState):
         bits = plain(op.data[0])
         if fixed_bits and not is_traced(bits):

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pennylane as qml
 from pennylane.exceptions import DeviceError
+from pennylane.ops import Conditional
 from pennylane.tape import QuantumScript
 from scipy.sparse import issparse
 
@@ -51,6 +52,10 @@ def _is_alike(item: Any, other: Any) -> bool:
         return True
     if type(item) in ANGLE_GATES:
         return type(item) is type(other) and labels_of(item) == labels_of(other)
+    if type(item) is Conditional:
+        # `qml.equal` sees which measurements a condition reads, but not what it does with them.
+        is_same_condition = type(other) is Conditional and item.meas_val is other.meas_val
+        return is_same_condition and _is_alike(item.base, other.base)
     return qml.equal(item, other, check_trainability=False, rtol=0, atol=0)
 
 

@@ -4,6 +4,7 @@
 # pyright: reportAttributeAccessIssue=false, reportArgumentType=false
 
 import contextlib
+import copy
 import dataclasses
 from collections.abc import Iterator
 from typing import Any
@@ -16,27 +17,30 @@ from pennylane.devices import Device, ExecutionConfig
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
 from pennylane.devices.preprocess import null_postprocessing, validate_measurements
 from pennylane.math import Interface
-from pennylane.measurements import ClassicalShadowMP, SampleMeasurement, ShadowExpvalMP
+from pennylane.measurements import SampleMeasurement
 from pennylane.tape import QuantumScript
 
-from qjax._interop.pennylane import readout, tapes, uncompiled
+from qjax._interop.pennylane import mixed_shots, readout, tapes, uncompiled
 from qjax._interop.pennylane.constants import with_numpy_observables
 from qjax._interop.pennylane.derivatives import Trainable
+from qjax._interop.pennylane.marginals import through_direct
+from qjax._interop.pennylane.mixed_shots import sample_outcomes, samples_a_value
 from qjax._interop.pennylane.operations import GATES
+from qjax._interop.pennylane.outcomes import postselects, without_conditions
 from qjax._interop.pennylane.packing import pack
-from qjax._interop.pennylane.snapshots import take_snapshots, with_snapshots_first
+from qjax._interop.pennylane.snapshots import take_snapshots
 from qjax._interop.pennylane.values import is_differentiated, is_jax
 
 NAME = "qjax.qubit"
 _JAX = (Interface.JAX, Interface.JAX_JIT)
 _ADJOINT_METHODS = ("best", "adjoint", "backprop", "device")
-_SHADOWS = (ClassicalShadowMP, ShadowExpvalMP)
+_DEFAULT_CONFIG = ExecutionConfig()
 
 
 @qml.transform
 def _prepare(tape: QuantumScript, wires: Any) -> Any:
     tape = tapes.prepared(tape, wires, NAME)
-    if any(isinstance(measurement, _SHADOWS) for measurement in tape.measurements):
+    if any(isinstance(measurement, tapes.SHADOWS) for measurement in tape.measurements):
         return qml.transforms.broadcast_expand(tape)
     return (tape,), null_postprocessing
 
@@ -46,7 +50,7 @@ def _differentiable_readout(tape: QuantumScript) -> Any:
     """Leaves to the user's framework the readouts that the device cannot differentiate."""
     if all(map(_has_device_gradient, tape.measurements)):
         return (with_numpy_observables(tape),), null_postprocessing
-    tape, read = readout.through_state(tape, _has_device_gradient)
+    tape, read = through_direct(tape, _has_device_gradient)
     return (tape,), lambda results: read(results[0])
 
 
@@ -81,6 +85,35 @@ def _hidden_interface(tape: QuantumScript) -> Interface:
     return Interface.NUMPY
 
 
+def _after(first: Any, gradient_method: Any) -> Any:
+    """A gradient transform, such as parameter shift, that starts with the pipeline `first`.
+
+    Under such a method the device's own transforms see only NumPy's copies of the parameters. But
+    the method's `expand_transform` sees the user's, so the tapes that it makes are differentiated.
+    """
+
+    def expand(tape: QuantumScript, *args: Any, **kwargs: Any) -> Any:
+        pipeline = copy.copy(first)
+        if gradient_method.expand_transform is not None:
+            pipeline.add_transform(qml.transform(gradient_method.expand_transform), *args, **kwargs)
+        batch, combine = pipeline((tape,))
+        return batch, lambda results: combine(results)[0]
+
+    return qml.transform(gradient_method.tape_transform, expand_transform=expand)
+
+
+def _check_shift_rules(tape: QuantumScript | None) -> None:
+    """A postselected result is a quotient, and most rates have only finite differences."""
+    for op in map(without_conditions, () if tape is None else tape.operations):
+        is_trained = isinstance(op, qml.operation.Channel) and any(map(is_differentiated, op.data))
+        if postselects(op) or (is_trained and op.grad_method != "A"):
+            cause = "postselection" if postselects(op) else op.name
+            raise qml.exceptions.DeviceError(
+                f"Under autograd and torch, {NAME} takes second derivatives by parameter shift, "
+                f"which has no rule for {cause}. Use JAX, or max_diff=1 for a gradient."
+            )
+
+
 def _for_torch(vjp: tuple[Any, ...]) -> tuple[Any, ...]:
     import torch  # pyright: ignore[reportMissingImports]
 
@@ -103,7 +136,7 @@ class _Gradients(tuple[Any, ...]):
 @simulator_tracking
 @single_tape_support
 class QjaxQubit(Device):
-    """A state-vector simulator. Make one with `qml.device("qjax.qubit", wires=…)`.
+    """A simulator of pure and mixed states. Make one with `qml.device("qjax.qubit", wires=…)`.
 
     Args:
         wires: A number of wires, or their labels. By default, those that each circuit uses.
@@ -155,10 +188,7 @@ class QjaxQubit(Device):
         is_traced_through = config.interface in _JAX and not has_shots
         config = dataclasses.replace(config, convert_to_numpy=not is_traced_through)
         if not self.supports_derivatives(config, circuit):
-            method, snapshots = config.gradient_method, self._snapshot_arguments()
-            if snapshots and callable(method):
-                method = with_snapshots_first(method, *snapshots)
-            return dataclasses.replace(config, gradient_method=method)
+            return self._with_outer_transforms(config, circuit)
         if config.interface == Interface.NUMPY and circuit is not None:
             config = dataclasses.replace(config, interface=_hidden_interface(circuit))
         data = [] if circuit is None else tapes.numbers_in(circuit)
@@ -166,6 +196,7 @@ class QjaxQubit(Device):
         if is_traced_through:
             method = "backprop"  # PennyLane steps aside, and JAX finds qjax's own rules
         elif order > 1:
+            _check_shift_rules(circuit)
             method = qml.gradients.param_shift  # a device's derivatives are of first order only
         else:
             method = "adjoint"
@@ -177,6 +208,18 @@ class QjaxQubit(Device):
             use_device_jacobian_product=method == "adjoint",
             grad_on_execution=False,
         )
+
+    def _with_outer_transforms(self, config: Any, circuit: Any) -> ExecutionConfig:
+        """Adds the transforms that must see the user's own arrays to a gradient transform."""
+        first = qml.CompilePipeline()
+        if snapshots := self._snapshot_arguments():
+            first.add_transform(take_snapshots, *snapshots)
+        measurements = () if circuit is None else circuit.measurements
+        if config.interface == Interface.JAX_JIT and any(map(samples_a_value, measurements)):
+            first.add_transform(sample_outcomes)
+        if not first or not callable(config.gradient_method):
+            return config
+        return dataclasses.replace(config, gradient_method=_after(first, config.gradient_method))
 
     def _snapshot_arguments(self) -> tuple[Any, ...]:
         """Those of `take_snapshots`, or none unless `qml.snapshots` is running."""
@@ -192,7 +235,7 @@ class QjaxQubit(Device):
         pipeline.add_transform(_prepare, self.wires)
         pipeline.add_transform(
             validate_measurements,
-            sample_measurements=lambda m: isinstance(m, (SampleMeasurement, *_SHADOWS)),
+            sample_measurements=lambda m: isinstance(m, (SampleMeasurement, *tapes.SHADOWS)),
             name=NAME,
         )
         if execution_config is not None and execution_config.gradient_method == "adjoint":
@@ -207,20 +250,24 @@ class QjaxQubit(Device):
             yield dtype
 
     def execute(self, circuits: Any, execution_config: Any = None) -> Any:
-        expects_vjp = execution_config is not None and execution_config.use_device_jacobian_product
-        return tuple(self._execute(tape, bool(expects_vjp)) for tape in circuits)
+        config = _DEFAULT_CONFIG if execution_config is None else execution_config
+        return tuple(self._execute(tape, config) for tape in circuits)
 
-    def _execute(self, tape: QuantumScript, expects_vjp: bool) -> Any:
+    def _execute(self, tape: QuantumScript, config: ExecutionConfig) -> Any:
         tape = tapes.prepared(tape, self.wires, NAME)
         if tapes.reads_directly(tape):
-            return self._simulate(tape, expects_vjp)
+            return self._simulate(tape, bool(config.use_device_jacobian_product))
+        if tape.shots and tapes.is_mixed(tape):
+            with self._on_host() as dtype:
+                options = mixed_shots.Options(self._rng, dtype, config.mcm_config.postselect_mode)
+                return mixed_shots.draw_shots(tape, options, self._simulate)
         if tape.shots:
             tape, read = readout.through_samples(tape, self._rng)
         else:
-            tape, read = readout.through_state(tape)
-        return read(self._simulate(tape, expects_vjp=False))
+            tape, read = through_direct(tape)
+        return read(self._simulate(tape))
 
-    def _simulate(self, tape: QuantumScript, expects_vjp: bool) -> Any:
+    def _simulate(self, tape: QuantumScript, expects_vjp: bool = False) -> Any:
         if any(map(is_jax, tapes.numbers_in(tape))):
             return tapes.as_result(uncompiled.run_in_jax(pack(tape, self._c_dtype)))
         with self._on_host() as dtype:

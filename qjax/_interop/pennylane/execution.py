@@ -9,24 +9,40 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from qjax._analysis.states import density_matrix
+from qjax._api.arguments import check_source
 from qjax._api.run import expval, probs, state, variance
 from qjax._caching import bounded_jit
+from qjax._circuit.actions import NO_BASIS
 from qjax._circuit.angles import AngleView, Places, Stride
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.gate import Form, Gate
+from qjax._circuit.mixed import DensityMatrix
 from qjax._circuit.wires import Wires
+from qjax._dynamic.methods import make_static
 from qjax._interop.instructions import GateKind
+from qjax._interop.pennylane.noise import initial_matrix
 from qjax._interop.pennylane.packing import LayerForm, Slot, TapeForm, Verb
-from qjax._interop.pennylane.preparation import amplitudes_of, product_state, reflection
+from qjax._interop.pennylane.preparation import (
+    amplitudes_of,
+    product_matrix,
+    product_state,
+    reflection,
+)
 from qjax._interop.pennylane.sparse import mean_and_variance
+from qjax._readout.amplitudes import ReducedDensity
 
 # From a form, its observables and one sample's arrays to that sample's readouts.
 ReadSample = Callable[[TapeForm, list[Any], list[Any]], list[Array]]
 
+# The readouts of a mixed result share its density matrix up to this width. Beyond it each is a
+# simulation of its own light cone.
+_WIDEST_SHARED_MATRIX = 8
+
 
 def build_circuit(form: TapeForm, arrays: list[Any]) -> tuple[Circuit, Any]:
     """The circuit of one sample, and the state that it starts from, or None for |0…0⟩."""
-    gates, preparations = [], []
+    gates, preparations, matrices = [], [], []
     for layer in form.layers:
         kind = layer.kind
         if kind.forms_layers:
@@ -35,9 +51,14 @@ def build_circuit(form: TapeForm, arrays: list[Any]) -> tuple[Circuit, Any]:
         parameters, wires = [arrays[slot.array] for slot in layer.slots], layer.layer[0]
         if kind.make is reflection:
             preparations.append((wires, amplitudes_of(*parameters, *kind.options)))
+        elif kind.make is initial_matrix:
+            matrices.append((wires, parameters[0]))
         else:
             gates.append(kind.build(parameters, wires))
-    return Circuit(form.num_wires, gates), product_state(preparations, form.num_wires)
+    circuit = Circuit(form.num_wires, gates)
+    if matrices:
+        return circuit, product_matrix(preparations, matrices, form.num_wires)
+    return circuit, product_state(preparations, form.num_wires)
 
 
 def _layer_gate(layer: LayerForm, arrays: list[Any]) -> Gate:
@@ -61,7 +82,8 @@ def _layer_gate(layer: LayerForm, arrays: list[Any]) -> Gate:
 
 @functools.lru_cache(maxsize=1 << 12)
 def _layer_form(kind: GateKind, layer: tuple[Wires, ...], num_angles: int) -> Form:
-    return kind.build([np.zeros(len(layer))] * num_angles, list(layer)).form
+    # Any number serves as an angle, and this one also as every rate of every channel.
+    return kind.build([np.full(len(layer), 0.5)] * num_angles, list(layer)).form
 
 
 def readout_members(form: TapeForm) -> list[list[int]]:
@@ -85,11 +107,40 @@ def read_out(
         return verb(source, [observables[number] for number in members], **options)
     if verb is probs:
         return probs(source, wires, **options)
+    if verb is density_matrix:
+        return _density_matrix(source, wires, **options)
     final = state(source, **options) if isinstance(source, Circuit) else source
     if verb is state:
         return final
     mean, spread = mean_and_variance(wires, form.keeps_norm, observables[members[0]], final)
     return mean if verb is expval else spread
+
+
+def _density_matrix(source: Any, wires: Wires, initial: Any, dtype: np.dtype) -> Array:
+    """As `qjax.density_matrix`, which takes neither an initial state nor a dtype."""
+    readout, measured = ReducedDensity(wires), dict.fromkeys(wires, NO_BASIS)
+    static = make_static(check_source(source, initial, dtype), measured, readout)
+    rho = static.simulation.run(readout, measured)
+    return rho / static.checked_chance(rho.trace().real) if static.postselects else rho
+
+
+def _read_mixed(form: TapeForm, observables: list[Any], circuit: Circuit, initial: Any) -> Any:
+    readouts = readout_members(form)
+
+    def reads_bits(members: list[int]) -> bool:
+        return any(isinstance(each, str) for each in form.measurements[members[0]].wires)
+
+    of_wires = [members for members in readouts if not reads_bits(members)]
+    if len(of_wires) < 2 or form.num_wires > _WIDEST_SHARED_MATRIX:
+        return [read_out(form, observables, members, circuit, initial) for members in readouts]
+    every_wire = tuple(range(form.num_wires))
+    final = DensityMatrix(_density_matrix(circuit, every_wire, initial, form.dtype))
+    return [
+        read_out(form, observables, members, circuit, initial)
+        if reads_bits(members)
+        else read_out(form, observables, members, final)
+        for members in readouts
+    ]
 
 
 def needs_circuit(form: TapeForm, members: list[int]) -> bool:
@@ -100,6 +151,8 @@ def needs_circuit(form: TapeForm, members: list[int]) -> bool:
 
 def _read_sample(form: TapeForm, observables: list[Any], arrays: list[Any]) -> list[Array]:
     circuit, initial = build_circuit(form, arrays)
+    if form.is_mixed:
+        return _read_mixed(form, observables, circuit, initial)
     readouts = readout_members(form)
     if len(readouts) == 1:
         return [read_out(form, observables, readouts[0], circuit, initial)]

@@ -3,6 +3,7 @@
 # PennyLane makes its names at run time, and the types inferred for them are wrong.
 # pyright: reportAttributeAccessIssue=false, reportArgumentType=false
 
+import itertools
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
@@ -11,15 +12,16 @@ import jax.scipy.linalg
 import numpy as np
 import pennylane as qml
 from pennylane.operation import Operation
-from pennylane.ops import Adjoint, Controlled
+from pennylane.ops import Adjoint, Conditional, Controlled, MidMeasure
 
-from qjax._circuit import gates, register_gates
+from qjax._circuit import channels, gates, register_gates
 from qjax._circuit.actions import word_matrix
 from qjax._circuit.circuit import adjoint
 from qjax._circuit.gate import Gate
 from qjax._circuit.values import is_hermitian, is_traced, is_unitary
 from qjax._circuit.wires import as_wires
 from qjax._interop.instructions import GateKind, Instruction
+from qjax._interop.pennylane import noise, outcomes
 from qjax._interop.pennylane.preparation import mottonen, reflection
 from qjax._interop.pennylane.values import Checks, is_numpy_real, known, numpy_unless_jax, plain
 
@@ -87,6 +89,18 @@ class Mottonen(_OwnOperation):
     ndim_params = (1,)  # pyright: ignore
 
 
+class KrausOperators(_OwnOperation):
+    """A channel, as the stack of its Kraus operators."""
+
+    ndim_params = (3,)  # pyright: ignore
+
+
+class Replacement(_OwnOperation):
+    """A `QubitDensityMatrix` that is not part of the initial state."""
+
+    ndim_params = (2,)  # pyright: ignore
+
+
 def _matrix_gate(matrix: Any, was_unitary: bool, wires: Any) -> Gate:
     """`was_unitary` carries what was known of a matrix across `jax.jit`."""
     if was_unitary and is_traced(matrix):
@@ -148,6 +162,8 @@ GATES: dict[type, Any] = {
     WordExponential: _word_exponential_gate,
     Exponential: _exponential_gate,
     Mottonen: mottonen,
+    KrausOperators: channels.Channel,
+    Replacement: noise.replacement,
 }
 # The number of axes of each parameter, for the gates that take more than angles.
 _RANKS = {
@@ -159,7 +175,14 @@ _RANKS = {
     _multiplexer_gate: (1,),
     mottonen: (1,),
     reflection: (1,),
+    channels.Channel: (3,),
+    noise.replacement: (2,),
+    noise.initial_matrix: (2,),
 }
+# After one of these, or a condition, the state is in general mixed.
+MIXING = frozenset(
+    {*noise.CHANNELS, KrausOperators, Replacement, qml.QubitDensityMatrix, MidMeasure, Conditional}
+)
 # The kind of each gate that has only angles and wires.
 ANGLE_GATES = {
     op_type: GateKind(make)
@@ -178,7 +201,8 @@ def labels_of(item: Any) -> tuple[Hashable, ...]:
 
 def batch_flags(kind: GateKind, ranks: Iterable[int]) -> tuple[bool, ...]:
     """Whether each parameter has a batch axis, from its number of axes."""
-    return tuple(rank > own for rank, own in zip(ranks, _RANKS.get(kind.make, (0, 0, 0))))
+    own_ranks = _RANKS.get(outcomes.unconditioned(kind).make, itertools.repeat(0))
+    return tuple(rank > own for rank, own in zip(ranks, own_ranks))
 
 
 def keeps_norm(kind: GateKind) -> bool:
@@ -197,16 +221,45 @@ def describe(op: Any) -> str:
     return f"{name_of(op)} on wires {op.wires.tolist()}"
 
 
-def read_instruction(op: Any, places: Places, checks: Checks) -> Instruction:
-    """The instruction of an operator that `decomposed` gave."""
+def read_instructions(
+    operations: Iterable[Any], places: Places, bits: outcomes.Bits, checks: Checks
+) -> list[Instruction]:
+    """The instructions of the operators that `decomposed` gave."""
+
+    def read(op: Any) -> Instruction:
+        if type(op) is Conditional:
+            kind, wires, parameters = read(op.base)
+            return Instruction(
+                outcomes.conditional_kind(op.meas_val, kind, bits), wires, parameters
+            )
+        if type(op) is MidMeasure:
+            return Instruction(outcomes.measure_kind(op, bits), (places[op.wires[0]],))
+        if type(op) in noise.CHANNELS:
+            return _read_channel(op, places, checks)
+        return _read_gate(op, places, checks)
+
+    return list(map(read, operations))
+
+
+def _read_channel(op: Any, places: Places, checks: Checks) -> Instruction:
+    message = f"A rate of {describe(op)} must be real, but is complex. Pass its real part."
+    rates = tuple(checks.real_part(plain(rate), message) for rate in op.data)
+    kind, wires = noise.channel_kind(op), tuple(places[label] for label in op.wires)
+    noise.check_rates(kind, rates, wires)
+    return Instruction(kind, wires, rates)
+
+
+def _read_gate(op: Any, places: Places, checks: Checks) -> Instruction:
     if type(op) in ANGLE_GATES and all(map(is_numpy_real, op.data)):  # These need no checks.
         wires = tuple([places[label] for label in labels_of(op)])
         return Instruction(ANGLE_GATES[type(op)], wires, op.data)
     make = GATES.get(type(op))
     if make is None and isinstance(op, qml.StatePrep):
         make = reflection
+    if type(op) is qml.QubitDensityMatrix:
+        make = noise.initial_matrix
     if make is None:
-        kind, wires, parameters = read_instruction(op.base, places, checks)
+        kind, wires, parameters = _read_gate(op.base, places, checks)
         if isinstance(op, Adjoint):
             return Instruction(kind.inverted(), wires, parameters)
         controls = (places[label] for label in op.control_wires)
@@ -242,6 +295,10 @@ def _check_array(op: Any, array: Any, checks: Checks) -> None:
             f"{describe(op)} must be unitary, but has an entry whose modulus is not 1. Divide each "
             "entry by its modulus, or apply the matrix with qjax.Operator.",
         )
+    elif isinstance(op, KrausOperators):
+        noise.check_kraus(array, describe(op), checks)
+    elif isinstance(op, qml.QubitDensityMatrix | Replacement):
+        noise.check_density_matrix(array, len(op.wires), describe(op), checks)
     elif isinstance(op, Mottonen):
         checks.require_near(
             (abs(known(array)) ** 2).sum(axis=-1) ** 0.5,

@@ -11,24 +11,33 @@ import jax
 import numpy as np
 import pennylane as qml
 from jax import Array
-from pennylane.measurements import ExpectationMP, ProbabilityMP, StateMP, VarianceMP
+from pennylane.measurements import (
+    DensityMatrixMP,
+    ExpectationMP,
+    ProbabilityMP,
+    StateMP,
+    VarianceMP,
+)
 from pennylane.tape import QuantumScript
 
+from qjax._analysis.states import density_matrix
 from qjax._api.arguments import complex_dtype
 from qjax._api.run import expval, probs, state, variance
 from qjax._circuit.observables import Observable
 from qjax._circuit.wires import Wires
 from qjax._interop.instructions import GateKind, Instruction, in_layers
 from qjax._interop.pennylane.observables import read_observable
-from qjax._interop.pennylane.operations import Places, batch_flags, keeps_norm, read_instruction
+from qjax._interop.pennylane.operations import Places, batch_flags, keeps_norm, read_instructions
+from qjax._interop.pennylane.outcomes import bit_names, mids_read, name_of_bit
 from qjax._interop.pennylane.recording import unrecorded
 from qjax._interop.pennylane.sparse import SparseMatrix, StateProjector
-from qjax._interop.pennylane.tapes import is_applied, simulated_labels
+from qjax._interop.pennylane.tapes import is_applied, is_mixed, simulated_labels
 from qjax._interop.pennylane.values import Checks, is_jax, plain
 
 Verb = Callable[..., Array]
 
 _VERBS = {ExpectationMP: expval, VarianceMP: variance, ProbabilityMP: probs, StateMP: state}
+_MIXED_VERBS = _VERBS | {StateMP: density_matrix, DensityMatrixMP: density_matrix}
 # A gradient packs its tape twice, and a training loop or a parameter shift many times.
 _RECENT = 16
 
@@ -50,7 +59,7 @@ class LayerForm(NamedTuple):
 
 class MeasurementForm(NamedTuple):
     verb: Verb
-    wires: Wires
+    wires: tuple[Any, ...]  # or, for `probs`, the names of bits
     is_listed: bool  # whether it has one of qjax's observables, which are measured as one list
 
 
@@ -62,10 +71,11 @@ class TapeForm(NamedTuple):
     batch_axes: tuple[int | None, ...]  # of each array, with None where it is not broadcast
     measurements: tuple[MeasurementForm, ...]
     dtype: np.dtype
+    is_mixed: bool
 
     @property
     def has_complex_result(self) -> bool:
-        return any(measurement.verb is state for measurement in self.measurements)
+        return any(measurement.verb in (state, density_matrix) for measurement in self.measurements)
 
     @property
     def broadcast_arrays(self) -> list[int]:
@@ -121,8 +131,9 @@ def pack(tape: QuantumScript, dtype: Any = None, trainable: Sequence[int] = ()) 
     """
     places = {label: wire for wire, label in enumerate(simulated_labels(tape))}
     values, outline, checks = [], [], Checks()
-    for op in tape.operations:
-        kind, wires, parameters = read_instruction(op, places, checks)
+    mixed = is_mixed(tape)
+    bits = bit_names(tape.operations) if mixed else {}
+    for kind, wires, parameters in read_instructions(tape.operations, places, bits, checks):
         outline.append((kind, wires, len(parameters)))
         values += parameters
     ranks = tuple([getattr(value, "ndim", 0) for value in values])
@@ -132,16 +143,23 @@ def pack(tape: QuantumScript, dtype: Any = None, trainable: Sequence[int] = ()) 
         for source in layout.sources
     ]
 
+    # A mixed result has no state vector to apply an observable to.
+    verbs, read_measured = (_MIXED_VERBS, read_observable) if mixed else (_VERBS, _read_measured)
     measurements, observables = [], []
     with unrecorded():
         for m in tape.measurements:
-            observable = None if m.obs is None else _read_measured(m.obs, places, checks)
-            wires = tuple(places[label] for label in m.wires)
+            observable = None if m.obs is None else read_measured(m.obs, places, checks)
+            if bits and m.mv is not None:
+                wires = tuple(name_of_bit(mid, bits) for mid in mids_read(m))
+            else:
+                wires = tuple(places[label] for label in m.wires)
             is_listed = isinstance(observable, Observable)
-            measurements.append(MeasurementForm(_VERBS[type(m)], wires, is_listed))
+            measurements.append(MeasurementForm(verbs[type(m)], wires, is_listed))
             observables.append(observable)
     dtype = complex_dtype(values, dtype)
-    form = TapeForm(len(places), layout.layers, layout.batch_axes, tuple(measurements), dtype)
+    form = TapeForm(
+        len(places), layout.layers, layout.batch_axes, tuple(measurements), dtype, mixed
+    )
     return PackedTape(form, arrays, observables, checks.factor(), layout.sources)
 
 
@@ -160,8 +178,9 @@ def _lay_out(
 ) -> _Layout:
     """Forms layers of the gates of `outline`, each a kind, wires and a number of parameters.
 
-    Layers' NumPy angles go in at most four vectors: broadcast or not, and trainable or not. A
-    broadcast vector has its batch last, as the back ends do. Any other array has its batch first.
+    Layers' angles and rates in NumPy go in at most four vectors: broadcast or not, and trainable
+    or not. A broadcast vector has its batch last, as the back ends do. Any other array has its
+    batch first.
     """
     instructions, count = [], 0
     for kind, wires, num_parameters in outline:

@@ -14,6 +14,7 @@ from qjax._arrays.indexing import reorder_wires
 from qjax._circuit.circuit import Circuit, adjoint
 from qjax._circuit.gate import Gate
 from qjax._circuit.gates import RY, Diagonal, Operator
+from qjax._circuit.mixed import DensityMatrix
 from qjax._circuit.register_gates import MuxRY
 from qjax._circuit.values import is_traced
 from qjax._circuit.wires import Wires, as_wires
@@ -53,6 +54,22 @@ def product_state(parts: Sequence[tuple[Wires, Array]], num_wires: int) -> Array
     if xp is jnp:
         return reorder_wires(product, others + order, range(num_wires))
     return product.reshape((2,) * num_wires).transpose(np.argsort(others + order)).ravel()
+
+
+def product_matrix(
+    states: Sequence[tuple[Wires, Array]], matrices: Sequence[tuple[Wires, Array]], num_wires: int
+) -> DensityMatrix:
+    """As `product_state`, where some parts are density matrices."""
+
+    def columns(wires: Wires) -> Wires:
+        return tuple(num_wires + wire for wire in wires)
+
+    # Flattened, a matrix is a state with a wire for each bit of its row and of its column.
+    parts = [(wires + columns(wires), rho.ravel()) for wires, rho in matrices]
+    for wires, amplitudes in states:
+        parts += [(wires, amplitudes), (columns(wires), amplitudes.conj())]
+    flat: Any = product_state(parts, 2 * num_wires)
+    return DensityMatrix(flat.reshape(1 << num_wires, 1 << num_wires))
 
 
 def mottonen(state: Any, wires: Any) -> list[Gate]:

@@ -18,10 +18,12 @@ from qjax._circuit.circuit import Circuit
 from qjax._circuit.gates import Operator
 from qjax._circuit.observables import Observable
 from qjax._circuit.wires import as_width
-from qjax._interop.pennylane import readout, tapes
+from qjax._interop.pennylane import tapes
 from qjax._interop.pennylane.decomposition import decomposed
+from qjax._interop.pennylane.marginals import through_direct
 from qjax._interop.pennylane.observables import is_observable, read_observable
-from qjax._interop.pennylane.operations import Places, batch_flags, name_of, read_instruction
+from qjax._interop.pennylane.operations import Places, batch_flags, name_of, read_instructions
+from qjax._interop.pennylane.outcomes import bit_names
 from qjax._interop.pennylane.packing import pack
 from qjax._interop.pennylane.recording import unrecorded
 from qjax._interop.pennylane.uncompiled import run_in_jax
@@ -95,7 +97,7 @@ def _circuit(tape: QuantumScript, order: Order) -> Circuit:
         1 + max(places.values(), default=0), "The number of wires of the circuit", MAX_WIRES
     )
     checks = Checks()
-    instructions = [read_instruction(op, places, checks) for op in operations]
+    instructions = read_instructions(operations, places, bit_names(operations), checks)
     for op, instruction in zip(operations, instructions):
         if any(batch_flags(instruction.kind, map(np.ndim, instruction.parameters))):
             raise ValueError(
@@ -116,6 +118,7 @@ def _measuring_function(qnode: Any, order: Order) -> Callable[..., Any]:
             ". Convert qml.set_shots(qnode, None), or run the QNode on the device qjax.qubit."
         )
     wires = qnode.device.wires if order is None else order
+    is_mixed_device = qnode.device.name == "default.mixed"
 
     def measure(*args: Any, **kwargs: Any) -> Any:
         tape, returned = _record(qnode.func, args, kwargs)
@@ -123,7 +126,7 @@ def _measuring_function(qnode: Any, order: Order) -> Callable[..., Any]:
             raise ValueError("A QNode must return measurements, but this one makes none.")
         with unrecorded():
             batch, combine = qnode.compile_pipeline((tape,))
-        executed = [_execute(each, wires) for each in batch]
+        executed = [_execute(each, wires, is_mixed_device) for each in batch]
         with unrecorded():
             (result,) = combine(executed)
         results = [result] if len(tape.measurements) == 1 else result
@@ -136,8 +139,10 @@ def _measuring_function(qnode: Any, order: Order) -> Callable[..., Any]:
     return _like(qnode.func, measure)
 
 
-def _execute(tape: QuantumScript, wires: Any) -> Any:
+def _execute(tape: QuantumScript, wires: Any, is_mixed_device: bool) -> Any:
     tape = tapes.prepared(tape, wires, "from_pennylane")
+    if is_mixed_device:
+        tape = QuantumScript(tape.operations, map(tapes.as_density_matrix, tape.measurements))
     for measurement in tape.measurements:
         if not isinstance(measurement, qml.measurements.StateMeasurement):
             raise ValueError(
@@ -146,5 +151,5 @@ def _execute(tape: QuantumScript, wires: Any) -> Any:
             )
     if tapes.reads_directly(tape):
         return tapes.as_result(run_in_jax(pack(tape)))
-    tape, finish = readout.through_state(tape)
+    tape, finish = through_direct(tape)
     return finish(tapes.as_result(run_in_jax(pack(tape))))

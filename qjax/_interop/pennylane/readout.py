@@ -32,7 +32,7 @@ from qjax._interop.pennylane import tapes
 from qjax._interop.pennylane.matrices import matrix_of
 from qjax._interop.pennylane.moments import moments_from_image
 from qjax._interop.pennylane.observables import read_observable
-from qjax._interop.pennylane.operations import keeps_norm, read_instruction
+from qjax._interop.pennylane.operations import Places, keeps_norm, read_instructions
 from qjax._interop.pennylane.recording import unrecorded
 from qjax._interop.pennylane.values import Checks, UnsupportedError
 
@@ -87,18 +87,29 @@ def through_samples(
 def _on_state(measurements: list[Any], tape: QuantumScript) -> tuple[list[Any], StateMP]:
     """The measurements with wires that count the state's axes, and the request for that state."""
     labels = tapes.simulated_labels(tape)
-    places = {label: wire for wire, label in enumerate(labels)}
     with unrecorded():
-        for m in measurements:
-            # PennyLane would measure the real part of an observable that is not Hermitian.
-            if _is_moment(m) and m.obs.has_matrix and not tapes.is_applied(m.obs):
-                read_observable(m.obs, places, Checks())
-        return [m.map_wires(places) for m in measurements], StateMP(wires=qml.wires.Wires(labels))
+        return on_axes(measurements, labels), StateMP(wires=qml.wires.Wires(labels))
+
+
+def on_axes(measurements: list[Any], labels: list[Any]) -> list[Any]:
+    """The measurements, checked, with each wire numbered by its place in `labels`."""
+    places = {label: wire for wire, label in enumerate(labels)}
+    for m in measurements:
+        check_observable(m, places)
+    return [m.map_wires(places) for m in measurements]
+
+
+def check_observable(measurement: Any, places: Places) -> None:
+    """PennyLane would measure the real part of an observable that is not Hermitian."""
+    observable = measurement.obs
+    if is_moment(measurement) and observable.has_matrix and not tapes.is_applied(observable):
+        read_observable(observable, places, Checks())
 
 
 def _is_unitary(tape: QuantumScript) -> bool:
     places = {label: wire for wire, label in enumerate(tape.wires)}
-    return all(keeps_norm(read_instruction(op, places, Checks()).kind) for op in tape.operations)
+    instructions = read_instructions(tape.operations, places, {}, Checks())
+    return all(keeps_norm(instruction.kind) for instruction in instructions)
 
 
 def _as_tensor(amplitudes: Any, num_wires: int) -> tuple[Any, bool]:
@@ -110,21 +121,30 @@ def _normalised(amplitudes: Any) -> np.ndarray:
     """PennyLane samples only probabilities that sum to 1 more closely than complex64 keeps them."""
     amplitudes = np.asarray(amplitudes, np.complex128)
     norms = np.linalg.norm(amplitudes, axis=-1, keepdims=True)
+    check_norms(norms)
+    return amplitudes / norms
+
+
+def check_norms(norms: np.ndarray) -> None:
     errors = np.abs(norms - 1)
     if not (errors <= _NORM_TOLERANCE).all():
         raise UnsupportedError(
             f"Shots need a final state of norm 1, but its norm is {norms.flat[errors.argmax()]:g}. "
             "Normalise the states that the circuit prepares, and apply only unitary operators."
         )
-    return amplitudes / norms
 
 
-def _is_moment(measurement: Any) -> bool:
+def is_moment(measurement: Any) -> bool:
     return type(measurement) in (ExpectationMP, VarianceMP) and measurement.obs is not None
 
 
+def is_eigenvalue_moment(measurement: Any) -> bool:
+    """Whether it has a value for each outcome of its wires, as a deferred measurement has."""
+    return type(measurement) in (ExpectationMP, VarianceMP) and measurement.obs is None
+
+
 def _measure(measurement: Any, state: Any, is_batched: bool, is_unitary: bool) -> Any:
-    if _is_moment(measurement):
+    if is_moment(measurement):
         return _moment(measurement, state, is_batched, is_unitary)
     if type(measurement) not in _OF_SOME_WIRES:
         return measure(measurement, state, is_state_batched=is_batched)
@@ -150,7 +170,7 @@ def _reduced_by_qjax(measurement: Any, state: jax.Array) -> jax.Array:
         return density_matrix(state.ravel(), wires)
     if type(measurement) is PurityMP:
         return purity(state.ravel(), wires)
-    return _information(measurement, functools.partial(entropy, state.ravel()))
+    return information(measurement, functools.partial(entropy, state.ravel()))
 
 
 def _reduced_by_framework(measurement: Any, state: Any, is_batched: bool) -> Any:
@@ -170,10 +190,6 @@ def _reduced_by_framework(measurement: Any, state: Any, is_batched: bool) -> Any
         others = [wire for wire in all_wires if wire not in wires]
         return reduced(min(wires, others, key=len))
 
-    def nats(wires: Sequence[int]) -> Any:
-        weights = qml.math.eigvalsh(smaller_side(wires))
-        return qml.math.entr(qml.math.where(weights > 0, weights, 1.0))
-
     wires = measurement.wires.tolist()
     if type(measurement) is ProbabilityMP:
         return measure(measurement, state, is_state_batched=is_batched)
@@ -182,10 +198,16 @@ def _reduced_by_framework(measurement: Any, state: Any, is_batched: bool) -> Any
     if type(measurement) is PurityMP:
         matrix = smaller_side(wires)
         return qml.math.real(qml.math.sum(matrix * qml.math.conj(matrix), axis=(-2, -1)))
-    return _information(measurement, nats)
+    return information(measurement, lambda wires: entropy_of(smaller_side(wires)))
 
 
-def _information(measurement: Any, nats: Callable[[list[int]], Any]) -> Any:
+def entropy_of(rho: Any) -> Any:
+    """In nats, under any framework."""
+    weights = qml.math.eigvalsh(rho)
+    return qml.math.entr(qml.math.where(weights > 0, weights, 1.0))
+
+
+def information(measurement: Any, nats: Callable[[list[int]], Any]) -> Any:
     """An entropy or a mutual information, from a function that gives the entropy of wires."""
     result = nats(measurement.wires.tolist())
     if type(measurement) is MutualInfoMP:
@@ -200,21 +222,21 @@ def _moment(measurement: Any, state: Any, is_batched: bool, is_unitary: bool) ->
     batch_ndim = 1 if is_batched else 0
     wire_axes = tuple(range(batch_ndim, qml.math.ndim(state)))
     # PennyLane would diagonalise the observable, which loses the gradient by its parameters.
-    image = _applied(measurement.obs, state, is_batched)
+    image = applied(measurement.obs, state, is_batched)
     mean, variance = moments_from_image(state, image, wire_axes, is_unitary)
     return mean if type(measurement) is ExpectationMP else variance
 
 
-def _applied(observable: Any, state: Any, is_batched: bool) -> Any:
+def applied(observable: Any, state: Any, is_batched: bool) -> Any:
     """The observable times the state, in the framework of their arrays."""
     if isinstance(observable, Sum):
-        return sum(_applied(operand, state, is_batched) for operand in observable.operands)
+        return sum(applied(operand, state, is_batched) for operand in observable.operands)
     if isinstance(observable, SProd):
-        product = _applied(observable.base, state, is_batched)
+        product = applied(observable.base, state, is_batched)
         return qml.math.multiply(observable.scalar, product)
     if isinstance(observable, Prod):
         for operand in reversed(observable.operands):
-            state = _applied(operand, state, is_batched)
+            state = applied(operand, state, is_batched)
         return state
     if observable.data:
         observable = qml.QubitUnitary(matrix_of(observable), observable.wires)

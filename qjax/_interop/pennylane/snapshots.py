@@ -31,39 +31,27 @@ def take_snapshots(tape: QuantumScript, wires: Any, found: dict[Any, Any], execu
         wires = with_default_order(tape)[1] or [0]
     parts = list(_split(tape, wires))
     tape = _without_snapshots(tape)
-    if all(map(_has_only_numpy, parts)):
+    # Only a decomposition shows the numbers among an operator's options, such as an exponent.
+    measurements = [part.measurements[0] for part in parts]
+    whole = QuantumScript(decomposed(tape.operations), measurements)
+    if tapes.is_mixed(whole):
+        measurements = list(map(tapes.as_density_matrix, measurements))
+    elif all(isinstance(number, Number | np.ndarray) for number in tapes.numbers_in(whole)):
         _record(found, tags, list(_run_in_turn(parts, wires, execute)))
         return (tape,), null_postprocessing
 
-    # A framework follows only the tapes that PennyLane runs, so each of these starts from |0…0⟩.
+    # A framework follows only the tapes that PennyLane runs, and a state vector cannot carry a
+    # mixed result on. So each of these starts from |0…0⟩.
     operations, from_start = [], []
-    for part in parts:
+    for part, measurement in zip(parts, measurements):
         operations = [*operations, *part.operations]
-        from_start.append(QuantumScript(operations, part.measurements, part.shots))
+        from_start.append(QuantumScript(operations, [measurement], part.shots))
 
     def record(results: Sequence[Any]) -> Any:
         _record(found, tags, results[:-1])
         return results[-1]
 
     return (*from_start, tape), record
-
-
-def with_snapshots_first(gradient_method: Any, *arguments: Any) -> Any:
-    """A gradient transform, such as parameter shift, that starts with `take_snapshots`.
-
-    Under such a method the device's own transforms see only NumPy's copies of the parameters. But
-    the method's `expand_transform` sees the user's, so the tapes that it makes are differentiated.
-    """
-
-    def expand(tape: QuantumScript, *args: Any, **kwargs: Any) -> Any:
-        pipeline = qml.CompilePipeline()
-        pipeline.add_transform(take_snapshots, *arguments)
-        if gradient_method.expand_transform is not None:
-            pipeline.add_transform(qml.transform(gradient_method.expand_transform), *args, **kwargs)
-        batch, combine = pipeline((tape,))
-        return batch, lambda results: combine(results)[0]
-
-    return qml.transform(gradient_method.tape_transform, expand_transform=expand)
 
 
 def _without_snapshots(tape: QuantumScript) -> QuantumScript:
@@ -73,12 +61,6 @@ def _without_snapshots(tape: QuantumScript) -> QuantumScript:
             qml.Identity(op.wires) if isinstance(op, qml.Snapshot) else op for op in tape.operations
         ]
     return QuantumScript(operations, tape.measurements, tape.shots)
-
-
-def _has_only_numpy(tape: QuantumScript) -> bool:
-    """Only a decomposition shows the numbers among an operator's options, such as an exponent."""
-    numbers = tapes.numbers_in(QuantumScript(decomposed(tape.operations), tape.measurements))
-    return all(isinstance(number, Number | np.ndarray) for number in numbers)
 
 
 def _split(tape: QuantumScript, wires: Any) -> Iterator[QuantumScript]:

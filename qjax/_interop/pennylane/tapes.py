@@ -11,14 +11,24 @@ from typing import Any
 import numpy as np
 import pennylane as qml
 from pennylane.devices.preprocess import validate_device_wires
-from pennylane.measurements import ExpectationMP, ProbabilityMP, StateMP, VarianceMP
+from pennylane.measurements import (
+    ClassicalShadowMP,
+    DensityMatrixMP,
+    ExpectationMP,
+    ProbabilityMP,
+    ShadowExpvalMP,
+    StateMP,
+    VarianceMP,
+)
 from pennylane.tape import QuantumScript
 
 from qjax._interop.pennylane.decomposition import decomposed
 from qjax._interop.pennylane.observables import is_bit_projector, observable_numbers
-from qjax._interop.pennylane.operations import labels_of
+from qjax._interop.pennylane.operations import MIXING, labels_of
+from qjax._interop.pennylane.recording import unrecorded
 from qjax._interop.pennylane.wire_order import with_default_order
 
+SHADOWS = (ClassicalShadowMP, ShadowExpvalMP)
 # A projector on a state of more wires is applied as a vector, and not as a matrix.
 _WIDEST_DENSE_PROJECTOR = 4
 
@@ -90,8 +100,24 @@ def is_direct(measurement: Any) -> bool:
     return type(measurement) in kinds
 
 
+def is_mixed(tape: QuantumScript) -> bool:
+    """Whether a decomposed tape has noise, or measures in mid-circuit."""
+    return not MIXING.isdisjoint(map(type, tape.operations))
+
+
 def reads_directly(tape: QuantumScript) -> bool:
-    return not tape.shots and all(map(is_direct, tape.measurements))
+    if tape.shots:
+        return False
+    others = {type(m) for m in tape.measurements if not is_direct(m)}
+    return not others or (others == {DensityMatrixMP} and is_mixed(tape))
+
+
+def as_density_matrix(measurement: Any) -> Any:
+    """`qml.state()` as `default.mixed` reads it. Any other measurement stays as it is."""
+    if type(measurement) is not StateMP:
+        return measurement
+    with unrecorded():
+        return DensityMatrixMP(measurement.raw_wires)
 
 
 def is_applied(observable: Any) -> bool:

@@ -79,8 +79,10 @@ def _call(account: int, form: TapeForm, observables: list[Any], arrays: list[Any
 
 def _attempt(packed: PackedTape, function: Callable[[int], Result]) -> Result | None:
     """`function` of the tape's account, or None if the tape should be compiled."""
+    if packed.form.is_mixed or not packed.form.measurements:
+        return None
     account = hash(packed.structure())
-    if not packed.form.measurements or LEDGER.is_repaid(account):
+    if LEDGER.is_repaid(account):
         return None
     try:
         return function(account)

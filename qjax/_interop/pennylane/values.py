@@ -121,4 +121,6 @@ class Checks:
         xp = numpy_unless_jax(matrix)
         precision = {"precision": "highest"} if xp is jnp else {}
         product = xp.matmul(matrix.conj().mT, matrix, **precision)
-        self.require_near(product, np.broadcast_to(np.eye(matrix.shape[-1]), matrix.shape), message)
+        self.require_near(
+            product, np.broadcast_to(np.eye(matrix.shape[-1]), product.shape), message
+        )
