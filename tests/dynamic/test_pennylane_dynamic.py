@@ -120,9 +120,9 @@ def copied_outcome(t):
 )
 def test_shots_share_their_outcomes(method, mode, kept):
     def circuit(t):
-        m = copied_outcome(t)
+        m, zero = copied_outcome(t), qml.measure("a")
         samples = qml.sample(m), qml.sample(wires=0), qml.sample(qml.X(0))
-        counts = qml.counts(2 * m), qml.counts([m, qml.measure("a")], all_outcomes=True)
+        counts = qml.counts(2 * m), qml.counts([m, zero], all_outcomes=True)
         return *samples, *counts, qml.expval(m), qml.var(m), qml.probs(op=m)
 
     ours, _ = both(circuit, shots=[4000, 10], mcm_method=method, postselect_mode=mode)
@@ -163,7 +163,7 @@ def test_an_impossible_postselection_is_no_number():
 
 def test_refusals():
     ours, _ = both(statistics)
-    with pytest.raises(qml.exceptions.DeviceError, match="postselection. Use JAX"):
+    with pytest.raises(qml.exceptions.DeviceError, match="no rule for postselection"):
         qml.jacobian(qml.grad(cost_of(ours)))(pnp.array(V))
     outside = qml.measure(0)
     with pytest.raises(ValueError, match="not in the circuit"):

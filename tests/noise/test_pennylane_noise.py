@@ -78,8 +78,8 @@ def trained(v, x):
     qml.AmplitudeDamping(v[2], 1)
     qml.DepolarizingChannel(v[2], 0)
     Overrotation(v[3], 1)
-    coupling = qml.X(0) @ qml.Y(1)
-    return qml.expval(coupling), qml.var(v[4] * coupling + qml.Z(1)), qml.vn_entropy(1)
+    hamiltonian = qml.s_prod(v[4], qml.X(0) @ qml.Y(1)) + qml.Z(1)
+    return qml.expval(qml.X(0) @ qml.Y(1)), qml.var(hamiltonian), qml.vn_entropy(1)
 
 
 def _zero(like):
