@@ -32,12 +32,15 @@ def from_pennylane(x: Any, wire_order: Iterable[Hashable] | None = None) -> Any:
     return read_pennylane(x, wire_order)
 
 
-def from_qiskit(x: Any) -> Any:
+def from_qiskit(x: Any, noise_model: Any = None) -> Any:
     """A `Circuit` from a `QuantumCircuit`, or an `Observable` from a `SparsePauliOp`.
 
     Qubit `i` is wire `i`. A circuit with unbound parameters gives a function from one vector,
     ordered as `x.parameters`, to a `Circuit`. Final measurements and barriers are dropped. A
     transpiled circuit keeps its physical qubits, so call `apply_layout` on its observables.
+
+    Aer's errors in the circuit become channels. So do those that an Aer `noise_model` has for the
+    circuit's instructions, with its readout errors on the qubits that the circuit measures.
 
     >>> from qiskit.quantum_info import SparsePauliOp
     >>> qj.from_qiskit(SparsePauliOp("ZX", 0.5))
@@ -46,11 +49,18 @@ def from_qiskit(x: Any) -> Any:
     require("qiskit", "qiskit")
     from qjax._interop.qiskit.reader import read_qiskit
 
-    return read_qiskit(x)
+    if noise_model is None:
+        return read_qiskit(x)
+    require("qiskit_aer", "aer")
+    from qjax._interop.qiskit.noise_model import ModelErrors
+
+    return read_qiskit(x, ModelErrors(noise_model))
 
 
 def to_qiskit(circuit: Circuit) -> Any:
     """The `QuantumCircuit` of the same unitary, phase included, with wire `i` as qubit `i`.
+
+    `Reset` is exported, and any other channel is refused.
 
     >>> dict(qj.to_qiskit(qj.Circuit(3, qj.H(range(3)))).count_ops())
     {'h': 3}

@@ -17,10 +17,11 @@ class GateKind(NamedTuple):
     inverse: bool = False
     controls: Wires = ()
     control_values: tuple[int, ...] = ()
+    is_channel: bool = False
 
     @property
     def forms_layers(self) -> bool:
-        return isinstance(self.make, GateType) or self.make is PauliRot
+        return isinstance(self.make, GateType) or self.make is PauliRot or self.is_channel
 
     def inverted(self) -> "GateKind":
         return self._replace(inverse=not self.inverse)
@@ -47,7 +48,7 @@ class GateKind(NamedTuple):
 
 
 class Instruction(NamedTuple):
-    """One gate. What stands for a parameter is the importer's choice."""
+    """One gate or channel. What stands for a parameter is the importer's choice."""
 
     kind: GateKind
     wires: Wires

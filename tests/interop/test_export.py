@@ -108,6 +108,14 @@ def test_small_angles_keep_their_digits():
         close(jax.tree.leaves(qj.from_qasm(text)), [1e-7, np.pi / 2 + 1e-10], 1e-15)
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_reset_is_written_and_read(version):
+    text = qj.to_qasm(qj.Circuit(3, [qj.H(0), qj.Reset((2, 0))]), version)
+    assert text.endswith("h q[0];\nreset q[2];\nreset q[0];\n")
+    read = [(gate.name, *gate.wires) for gate in qj.from_qasm(text + "reset q;").gates]
+    assert read == [("H", 0), *(("Reset", wire) for wire in (2, 0, 0, 1, 2))]
+
+
 def test_a_gate_without_a_decomposition_is_refused_by_name():
     novel = GateType("Novel", 1, lambda *_: (Factor(Constant.of(np.diag([1, 1j]))),))
     del GATE_TABLE["Novel"]
@@ -119,6 +127,8 @@ def test_a_gate_without_a_decomposition_is_refused_by_name():
     ("gates", "message"),
     [
         (lambda: qj.Operator(np.diag([1, 0]), 0), "Operator .* not unitary"),
+        (lambda: qj.BitFlip(0.1, 0), "BitFlip .* is a channel"),
+        (lambda: qj.repeat(lambda: qj.Channel([np.eye(2)], 0), times=2), "Channel .* is a channel"),
         (lambda: qj.RX(np.nan, 0), "RX.* not all finite"),
         (lambda: qj.repeat(lambda: qj.X(0), times=10**9), "At most 1,000,000 gates"),
         (lambda: jax.vmap(lambda t: qj.RX(t, 0))(np.ones(3)), "vmap"),

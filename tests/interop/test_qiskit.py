@@ -180,21 +180,20 @@ def test_observables():
         qj.from_qiskit(info.SparsePauliOp(["II", "XY"], [1, 1j]))
 
 
-def test_initialize_prepares_unused_qubits_only(rng):
+def test_initialize_resets_used_qubits_only(rng):
     state = oracle.random_state(rng, 2)
     circuit = qiskit.QuantumCircuit(2)
     circuit.initialize(state, [1, 0])
     close(matrix(qj.from_qiskit(circuit))[:, 0], state, 1e-9)
     circuit.initialize([0, 1], 0)
-    with pytest.raises(ValueError, match=r"`initialize`.*`reset`"):
-        qj.from_qiskit(circuit)
+    resets = [gate.wires for gate in qj.from_qiskit(circuit).gates if gate.name == "Reset"]
+    assert resets == [(0,)]
 
 
 def test_refusals():
-    noise = info.Kraus([np.sqrt(0.5) * np.eye(2), np.sqrt(0.5) * np.diag([1, -1])])
     for operation, message in [
-        (noise.to_instruction(), "noise channel"),
-        (qc.Reset(), "`reset`"),
+        (qc.AnnotatedOperation(qc.Reset(), qc.InverseModifier()), "`reset` .* no inverse"),
+        (qc.Instruction("kraus", 1, 0, [np.diag([1, 0])]), "`kraus` must preserve the trace"),
         (qc.Gate("x", 1, []), "`x` is unknown"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -5,8 +5,8 @@ from typing import Any
 from qiskit import QuantumCircuit, qasm2, qasm3
 
 from qjax._circuit.circuit import Circuit
-from qjax._interop.qiskit.names import OLD_NAMES
-from qjax._interop.qiskit.writer import QISKIT_CLASSES, write
+from qjax._interop.qiskit.names import OLD_NAMES, QISKIT_CLASSES
+from qjax._interop.qiskit.writer import write
 
 _IN_BOTH = "id x y z h s sdg t tdg rx ry rz cx cy cz ch crz ccx"
 _STANDARD_LIBRARY = {
@@ -40,6 +40,8 @@ def _write_flat(flat: QuantumCircuit, circuit: QuantumCircuit, qubits: Any, vers
             flat.append(QISKIT_CLASSES[name](*instruction.params), on, copy=False)
         elif instruction.is_standard_gate() and name == "u":
             _write_euler_rotations(flat, instruction.params, on)
+        elif name == "reset":
+            flat.reset(on)
         else:
             _write_flat(flat, instruction.operation.definition, on, version)
 

@@ -2,8 +2,14 @@
 
 from typing import Any
 
+from qiskit.circuit import library
+
 from qjax._circuit import gates
 from qjax._interop.instructions import GateKind, Instruction
+
+QISKIT_CLASSES = {
+    name: gate.base_class for name, gate in library.get_standard_gate_name_mapping().items()
+}
 
 SHARED_GATES: dict[str, Any] = {
     "id": gates.I,

@@ -1,7 +1,7 @@
 """A circuit with Qiskit's unbound parameters, as a function of one vector."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from qiskit.circuit import Parameter, ParameterExpression
 
 from qjax._circuit.circuit import Circuit
+from qjax._circuit.gate import Gate
 from qjax._circuit.gates import GlobalPhase
 from qjax._circuit.values import as_reals, check_shape
 from qjax._interop.instructions import Instruction, in_layers
@@ -39,15 +40,18 @@ def parametrised(
     parameters: Sequence[Any],
 ) -> Callable[[ArrayLike], Circuit]:
     """`phases` are unbound global phases, which become one gate."""
-    layers = in_layers(
-        instructions, lambda instruction: tuple(map(is_unbound, instruction.parameters))
-    )
+    layers = in_layers(instructions, _layer_tag)
     # A column holds one parameter of every gate of a layer. It is all unbound, or all numbers.
     columns, unbound = [], []
     for layer in layers:
         own_columns = list(zip(*(instruction.parameters for instruction in layer)))
         columns.append(own_columns)
         unbound += [column for column in own_columns if is_unbound(column[0])]
+    # A layer that has nothing unbound is built and checked once, and not in each call.
+    built = [
+        None if any(is_unbound(column[0]) for column in each) else _build_layer(layer, each)
+        for layer, each in zip(layers, columns)
+    ]
     expressions = [value for column in unbound for value in column]
     evaluate = _evaluator([*expressions, *phases], parameters)
     ends = np.cumsum([len(column) for column in unbound], dtype=int)
@@ -63,15 +67,28 @@ def parametrised(
         *column_values, phase_values = jnp.split(evaluate(values), ends)
         angles = iter(column_values)
         gates = [GlobalPhase(-phase_values.sum())] if phases else []
-        for layer, each in zip(layers, columns):
-            kind, wires = layer[0].kind, [instruction.wires for instruction in layer]
-            arrays = [next(angles) if is_unbound(column[0]) else column for column in each]
-            if not kind.forms_layers:
-                arrays, wires = [array[0] for array in arrays], wires[0]
-            gates.append(kind.build(arrays, wires))
+        for layer, each, gate in zip(layers, columns, built):
+            if gate is None:
+                arrays = [next(angles) if is_unbound(column[0]) else column for column in each]
+                gate = _build_layer(layer, arrays)
+            gates.append(gate)
         return Circuit(width, gates)
 
     return circuit
+
+
+def _layer_tag(instruction: Instruction) -> Hashable:
+    """Instructions share a layer if their parameters stack into arrays."""
+    if instruction.kind.is_channel:
+        return tuple(map(np.shape, instruction.parameters))
+    return tuple(map(is_unbound, instruction.parameters))
+
+
+def _build_layer(layer: Sequence[Instruction], columns: Sequence[Any]) -> Gate:
+    kind = layer[0].kind
+    if not kind.forms_layers:
+        return kind.build([column[0] for column in columns], layer[0].wires)
+    return kind.build(columns, [instruction.wires for instruction in layer])
 
 
 def _evaluator(expressions: Sequence[Any], parameters: Sequence[Any]) -> Callable[[Array], Array]:

@@ -1,7 +1,7 @@
 """Qiskit's circuits as qjax's."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from qiskit import circuit as qc
@@ -15,18 +15,23 @@ from qjax._circuit.values import is_unitary
 from qjax._circuit.wires import Wires
 from qjax._interop.instructions import GateKind, Instruction
 from qjax._interop.qiskit.assembly import build_circuit, check_unmeasured
+from qjax._interop.qiskit.channels import reset_instruction
+from qjax._interop.qiskit.errors import ErrorReader, is_error
 from qjax._interop.qiskit.evolution import evolution_instructions
-from qjax._interop.qiskit.limits import MAX_MATRIX_WIRES, check_expansion, num_passes
+from qjax._interop.qiskit.limits import MAX_MATRIX_WIRES
+from qjax._interop.qiskit.loops import check_loops, loop_counters, loop_passes
 from qjax._interop.qiskit.modifiers import controlled, inverted, powered
 from qjax._interop.qiskit.names import KINDS, phase_instruction
 from qjax._interop.qiskit.observables import read_pauli_sum, read_sparse_observable
 from qjax._interop.qiskit.parameters import as_angle, is_unbound
 
+if TYPE_CHECKING:  # That module imports Aer, which is optional.
+    from qjax._interop.qiskit.noise_model import ModelErrors
+
 # How far from unitary a matrix may be. Qiskit's own check allows as much.
 _MATRIX_TOLERANCE = 1e-5
 
 _REFUSED = {
-    "reset": "`reset`",
     "if_else": "`if` (if_else)",
     "while_loop": "`while` (while_loop)",
     "switch_case": "`switch` (switch_case)",
@@ -34,12 +39,13 @@ _REFUSED = {
     "continue_loop": "`continue`",
     "store": "a classical assignment (store)",
     "pauli_product_measurement": "a measurement of a Pauli word (pauli_product_measurement)",
-    "kraus": "a noise channel (kraus)",
-    "quantum_channel": "a noise channel (quantum_channel)",
+    "roerror": "a readout error of its own (roerror), which belongs in noise_model",
 }
 
 
-def read_qiskit(x: Any) -> Any:
+def read_qiskit(x: Any, model: "ModelErrors | None" = None) -> Any:
+    if model is not None and not isinstance(x, qc.QuantumCircuit):
+        raise TypeError(f"noise_model needs a QuantumCircuit, but got {x!r}. Leave it out.")
     if isinstance(x, quantum_info.SparseObservable):
         return read_sparse_observable(x)
     if isinstance(x, quantum_info.SparsePauliOp | quantum_info.Pauli):
@@ -51,13 +57,16 @@ def read_qiskit(x: Any) -> Any:
             f"The transpiled circuit keeps all {x.num_qubits} physical qubits of its backend, but "
             f"at most {MAX_WIRES} can be simulated. Import the circuit from before transpiling."
         )
-    _check_loops(x)
-    reader = _CircuitWalker()
-    instructions = list(reader.circuit(x, tuple(range(x.num_qubits))))
+    check_loops(x)
+    walker, wires = _CircuitWalker(), tuple(range(x.num_qubits))
+    if model is None:
+        instructions = list(walker.circuit(x, wires))
+    else:
+        instructions = list(walker.circuit(model.prepare(x), wires, model))
+        instructions += model.readout(walker.measured)
     # Older versions of Qiskit list a loop's counter among the circuit's parameters.
-    only_counters = set()
-    if reader.counters:
-        only_counters = reader.counters - _parameters_in(instructions)
+    if only_counters := loop_counters(x):
+        only_counters -= _parameters_in(instructions)
     parameters = [parameter for parameter in x.parameters if parameter not in only_counters]
     return build_circuit(x.num_qubits, instructions, parameters)
 
@@ -70,30 +79,6 @@ def _parameters_in(instructions: Iterable[Instruction]) -> set[Any]:
         if is_unbound(value)
     ]
     return {parameter for expression in expressions for parameter in expression.parameters}
-
-
-def _check_loops(circuit: Any) -> int:
-    """Refuses loops that expand too far. Returns how many instructions and passes they add."""
-    size = 0
-    for entry in circuit.data:
-        if not entry.is_control_flow():
-            continue
-        op = entry.operation
-        passes = num_passes(_loop_indices(op)) if isinstance(op, qc.ForLoopOp) else 1
-        for block in op.blocks:
-            size += passes * (1 + len(block.data) + _check_loops(block))
-        check_expansion(size, 0)
-    return size
-
-
-def _loop_indices(loop: Any) -> Sequence[int]:
-    indices, counter, _ = loop.params
-    if not isinstance(indices, Sequence) or not isinstance(counter, qc.Parameter | None):
-        raise ValueError(
-            "The circuit holds a `for` over classical expressions, which qjax does not evaluate. "
-            "Loop over a Python range."
-        )
-    return indices
 
 
 def _matrix_instruction(gate: Any, wires: Wires) -> Instruction:
@@ -125,25 +110,36 @@ class _CircuitWalker:
     """Walks a circuit and the definitions in it, and keeps track of what each wire has seen."""
 
     def __init__(self) -> None:
-        self.counters: set[Any] = set()
+        self.measured: set[int] = set()
         self._used: set[int] = set()
-        self._measured: set[int] = set()
+        self._errors = ErrorReader()
 
-    def circuit(self, circuit: Any, wires: Wires) -> Iterator[Instruction]:
+    def circuit(
+        self, circuit: Any, wires: Wires, model: "ModelErrors | None" = None
+    ) -> Iterator[Instruction]:
+        """The model's errors go on the circuit's own instructions, and not in their definitions."""
         wire_of = dict(zip(circuit.qubits, wires))
         if is_unbound(circuit.global_phase) or circuit.global_phase != 0:
             yield phase_instruction(as_angle(circuit.global_phase, "gphase"))
         for entry in circuit.data:
-            on, name = tuple(wire_of[qubit] for qubit in entry.qubits), entry.name
-            if entry.is_standard_gate() and name in KINDS:
-                angles = tuple(as_angle(value, name) for value in entry.params)
-                instructions = [Instruction(KINDS[name], on, angles)]
-            else:
-                instructions = self._operation(entry.operation, on)
-            for instruction in instructions:
-                check_unmeasured(name, [instruction], self._measured)
+            on = tuple(wire_of[qubit] for qubit in entry.qubits)
+            for instruction in self._entry(entry, on, model):
+                check_unmeasured(entry.name, [instruction], self.measured)
                 self._used.update(instruction.kind.controls + instruction.wires)
                 yield instruction
+
+    def _entry(
+        self, entry: Any, wires: Wires, model: "ModelErrors | None"
+    ) -> Iterator[Instruction]:
+        if model is not None:
+            yield from model.before(entry, wires)
+        if entry.is_standard_gate() and entry.name in KINDS:
+            angles = tuple(as_angle(value, entry.name) for value in entry.params)
+            yield Instruction(KINDS[entry.name], wires, angles)
+        else:
+            yield from self._operation(entry.operation, wires)
+        if model is not None:
+            yield from model.after(entry, wires)
 
     def _alone(self, operation: Any, wires: Wires) -> list[Instruction]:
         circuit = qc.QuantumCircuit(len(wires))
@@ -151,15 +147,19 @@ class _CircuitWalker:
         return list(self.circuit(circuit, wires))
 
     def _operation(self, op: Any, wires: Wires) -> Iterable[Instruction]:
-        if isinstance(op, qc.Barrier | qc.Delay):
+        if isinstance(op, qc.Barrier | qc.Delay) or _is_save_instruction(op):
             return []
         if isinstance(op, qc.Measure):
-            self._measured.update(wires)
+            self.measured.update(wires)
             return []
+        if isinstance(op, qc.Reset):
+            return map(reset_instruction, wires)
+        if is_error(op):
+            return self._errors.appended(op, wires)
         if op.name in _REFUSED and not isinstance(op, qc.Gate):
             raise ValueError(
                 f"The circuit holds {_REFUSED[op.name]} on qubits {list(wires)}, but qjax "
-                "simulates only gates, with measurements at the end. Remove it."
+                "simulates only gates and channels, with measurements at the end. Remove it."
             )
         if isinstance(op, qc.BoxOp):
             return self.circuit(op.body, wires)
@@ -194,26 +194,24 @@ class _CircuitWalker:
         )
 
     def _loop(self, op: Any, wires: Wires) -> Iterator[Instruction]:
-        indices, counter, body = op.params
-        is_read = counter is not None and counter in body.parameters
-        if is_read:
-            self.counters.add(counter)
-        for index in indices:
-            bound = body.assign_parameters({counter: index}) if is_read else body
-            yield from self.circuit(bound, wires)
+        for body in loop_passes(op):
+            yield from self.circuit(body, wires)
 
     def _initialize(self, op: Any, wires: Wires) -> Iterable[Instruction]:
-        if not self._used.isdisjoint(wires):
-            raise ValueError(
-                f"`initialize` on qubits {list(wires)} begins with a `reset`, which qjax does not "
-                "simulate. Put it before every other gate on them."
-            )
-        return self._alone(op.definition.data[-1].operation, wires)
+        # An unused qubit needs no reset, and without one the state stays pure.
+        resets = [reset_instruction(wire) for wire in wires if wire in self._used]
+        return resets + self._alone(op.definition.data[-1].operation, wires)
 
     def _modified(self, base: Any, modifiers: Sequence[Any], wires: Wires) -> list[Instruction]:
         """The last modifier is the outermost, and its controls come first."""
         if not modifiers:
-            return self._alone(base, wires)
+            instructions = self._alone(base, wires)
+            if any(instruction.kind.is_channel for instruction in instructions):
+                raise ValueError(
+                    f"`{base.name}` holds noise or a reset, so it has no inverse, power or "
+                    "controlled form. Append it without modifiers."
+                )
+            return instructions
         *inner, last = modifiers
         if isinstance(last, qc.ControlModifier):
             controls, targets = wires[: last.num_ctrl_qubits], wires[last.num_ctrl_qubits :]
@@ -226,6 +224,11 @@ class _CircuitWalker:
         if is_unbound(last.power):
             raise ValueError(f"The power of `{base.name}` is unbound. Assign it a number first.")
         return powered(instructions, float(last.power), wires, base.name)
+
+
+def _is_save_instruction(op: Any) -> bool:
+    """Whether it only asks Aer for a result, as `save_density_matrix` does."""
+    return op.name.startswith("save_") and type(op).__module__.startswith("qiskit_aer.")
 
 
 def _has_users_matrix(op: Any) -> bool:

@@ -18,12 +18,9 @@ from qjax._circuit.unitarity import DECLARED_SLACK
 from qjax._circuit.values import is_traced, is_unitary
 from qjax._circuit.wires import Wires
 from qjax._interop.qiskit.limits import MAX_GATES
-from qjax._interop.qiskit.names import SHARED_GATES
+from qjax._interop.qiskit.names import QISKIT_CLASSES, SHARED_GATES
 from qjax._program.program import pack_circuit
 
-QISKIT_CLASSES = {
-    name: gate.base_class for name, gate in library.get_standard_gate_name_mapping().items()
-}
 _CLASSES = {gate: QISKIT_CLASSES[name] for name, gate in SHARED_GATES.items()}
 
 # A matrix or a table doubles in size with each control. Past these numbers of controls it is
@@ -84,6 +81,14 @@ def _append_in_parts(circuit: QuantumCircuit, operation: Any, wires: Wires, cont
 def _write_gate(circuit: QuantumCircuit, gate: Gate) -> None:
     form = gate.form
     wires = form.controls + form.layer[0]
+    if gate.is_channel:
+        if gate.name != "Reset":
+            raise ValueError(
+                f"{gate.name} on wires {list(wires)} cannot be exported: it is a channel, and only "
+                "gates and Reset are. Export the circuit from before its noise was added."
+            )
+        circuit.reset(wires[0])
+        return
     if not all(np.isfinite(value).all() for value in gate.parameters):
         raise ValueError(f"{gate!r} cannot be exported, because its numbers are not all finite.")
     if form.type in _CLASSES:

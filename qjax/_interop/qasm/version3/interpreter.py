@@ -21,10 +21,10 @@ from qjax._interop.qasm.version3.scope import (
     built_in_constants,
 )
 from qjax._interop.qiskit.assembly import build_circuit, check_unmeasured
+from qjax._interop.qiskit.channels import reset_instruction
 from qjax._interop.qiskit.limits import check_expansion, check_registers, num_passes
 
 _REFUSED = {
-    ast.QuantumReset: "`reset`",
     ast.WhileLoop: "`while`",
     ast.SwitchStatement: "`switch`",
     ast.BreakStatement: "`break`",
@@ -112,6 +112,8 @@ class _Interpreter:
                 self._apply_gate(node, scope)
             case ast.QuantumMeasurementStatement():
                 self._measure_into(node.target, node.measure, scope)
+            case ast.QuantumReset():
+                self._reset(node, scope)
             case ast.QuantumBarrier() | ast.DelayInstruction():
                 for operand in node.qubits:
                     expressions.register(operand, RegisterKind.QUBIT, scope, "An operand")
@@ -149,8 +151,8 @@ class _Interpreter:
             case _:
                 what = _REFUSED.get(type(node), "a kind of statement that qjax does not know")
                 raise ValueError(
-                    f"The program holds {what}, but qjax simulates only gates, with measurements "
-                    "at the end. Remove it."
+                    f"The program holds {what}, but qjax simulates only gates and resets, with "
+                    "measurements at the end. Remove it."
                 )
 
     def _loop(self, node: ast.ForInLoop, scope: Scope) -> None:
@@ -181,6 +183,14 @@ class _Interpreter:
         # The statements that ran are counted. A broadcast or a power gives more gates than those.
         counted = 1 + self._size - size_before
         self._grow(max(num_instructions - counted, 0))
+
+    def _reset(self, node: ast.QuantumReset, scope: Scope) -> None:
+        what = "The operand of `reset`"
+        qubits = expressions.register(node.qubits, RegisterKind.QUBIT, scope, what)
+        instructions = [reset_instruction(wire) for wire in qubits.items]
+        check_unmeasured("reset", instructions, self._measured)
+        self.instructions += instructions
+        self._grow(len(instructions) - 1)
 
     def _measure(self, node: Any, scope: Scope) -> Register:
         """Marks the qubits as measured, and gives the bits of the outcome."""
