@@ -8,7 +8,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from qjax._arrays.xla import HIGHEST
 from qjax._backends.choice import Simulation
-from qjax._circuit.circuit import Circuit, first_channel
+from qjax._circuit.circuit import Circuit, first_channel, structure_of
 from qjax._circuit.mixed import DensityMatrix
 from qjax._circuit.nodes import Node
 from qjax._circuit.values import as_numbers, is_traced, last_axis_size, real_dtype_of
@@ -77,7 +77,7 @@ def _as_any_state(value: Any, what: str, num_wires: int | None, any_rows: bool) 
 
 def is_mixed(source: Source) -> bool:
     if isinstance(source, Circuit):
-        return first_channel(source.gates) is not None
+        return first_channel(structure_of(source)) is not None
     return isinstance(source, DensityMatrix)
 
 

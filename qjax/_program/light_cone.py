@@ -27,10 +27,10 @@ def light_cone(items: Sequence[Item], cone: dict[int, str]) -> tuple[Item, ...]:
 def _is_seen(op: Op, cone: dict[int, str]) -> bool:
     if op.may_change_norm:
         return True
-    return any(
-        wire in cone and basis != "I" and (basis == NO_BASIS or cone[wire] != basis)
-        for wire, basis in zip(op.wires, op.action.bases)
-    )
+    for wire, basis in zip(op.wires, op.action.bases):
+        if wire in cone and basis != "I" and (basis == NO_BASIS or cone[wire] != basis):
+            return True
+    return False
 
 
 def _body_in_cone(loop: OpLoop, cone: dict[int, str]) -> tuple[Item, ...]:

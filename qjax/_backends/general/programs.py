@@ -1,144 +1,282 @@
-"""The general programs: four loops over rows, each compiled once for a shape and dtype of state.
+"""The general programs: six loops, each compiled once for a shape and dtype of state.
 
-A state here is complex, of shape `(2**wires, samples)`. The rows come in pages of a fixed size,
-with their number as a traced bound. Callers pad the samples to a power of two, so that few shapes
-occur.
+A state here is complex, of shape `(2**wires, columns)`. What a loop runs over comes in pages of a
+fixed size, with the number in use as a traced bound. Callers pad the columns to a power of two, so
+that few shapes occur.
 """
 
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from qjax._arrays.xla import take_rows
+from qjax._arrays.indexing import outer_xor
+from qjax._arrays.sums import long_dot
+from qjax._arrays.xla import HIGHEST, take_rows
+from qjax._backends.general.rows import open_row
 from qjax._caching import bounded_jit
 from qjax._circuit.words import signed
 
 PAGE = 256  # rows: enough that a page's work outweighs a call, and few enough to pad cheaply
+WINDOW_PAGE = 32
+# Up to so many amplitudes, NumPy measures words about as fast as XLA, and compiles nothing.
+_LARGEST_IN_NUMPY = 1 << 10
 
 
-def _open_row(masks: Array, state: Array) -> tuple[Array, Array, Array]:
-    """Each amplitude's partner's index, whether the row touches it, and whether it is odd."""
-    flip, signs, tested, value = jnp.unstack(masks)
-    index = lax.iota(jnp.uint32, len(state))
-    is_touched = (index & tested == value) | ((index ^ flip) & tested == value)
-    is_odd = signed(1, index, signs, jnp.uint32(0), jnp.uint32(0), jnp) < 0
-    return index ^ flip, is_touched[:, None], is_odd[:, None]
-
-
-def _apply_row(masks: Array, factors: Array, state: Array) -> Array:
-    partners, is_touched, is_odd = _open_row(masks, state)
-    own, other = (jnp.where(is_odd, pair[1][None], pair[0][None]) for pair in factors)
-    return jnp.where(is_touched, own * state + other * take_rows(state, partners), state)
-
-
-def _apply_word(masks: Array, state: Array) -> Array:
-    """A word, but for its phase."""
-    partners, is_touched, is_odd = _open_row(masks, state)
-    moved = take_rows(state, partners)
-    return jnp.where(is_touched, jnp.where(is_odd, -moved, moved), 0)
-
-
-def _overlap(masks: Array, phase: Array, left: Array, state: Array) -> Array:
-    """`Re⟨left|phase · word|state⟩`."""
-    return (left.conj() * (phase * _apply_word(masks, state))).real.sum(axis=0)
-
-
-def _each_row(count: Array, body: Any, carry: Any) -> Any:
+def _loop(count: Array, body: Any, carry: Any) -> Any:
     return lax.fori_loop(jnp.zeros_like(count), count, body, carry)
 
 
-@bounded_jit()
-def _forward_page(count: Array, masks: Array, factors: Array, state: Array) -> Array:
-    return _each_row(count, lambda row, state: _apply_row(masks[row], factors[row], state), state)
-
-
-@bounded_jit()
-def _backward_page(
-    count: Array, masks: Array, factors: Array, phases: Array, state: Array, cotangent: Array
-) -> Any:
-    def undo(row: Array, carry: Any) -> Any:
-        state, cotangent, slopes = carry
-        slope = lax.cond(
-            phases[row] != 0,
-            lambda: _overlap(masks[row], phases[row], cotangent, state),
-            lambda: slopes[0],
-        )
-        state, cotangent = (_apply_row(masks[row], factors[row], x) for x in (state, cotangent))
-        return state, cotangent, lax.dynamic_update_index_in_dim(slopes, slope, row, 0)
-
-    slopes = jnp.zeros((PAGE, state.shape[1]), state.real.dtype)
-    return _each_row(count, undo, (state, cotangent, slopes))
-
-
-@bounded_jit()
-def _means_page(count: Array, masks: Array, phases: Array, state: Array) -> Array:
-    def measure(row: Array, means: Array) -> Array:
-        mean = _overlap(masks[row], phases[row], state, state)
-        return lax.dynamic_update_index_in_dim(means, mean, row, 0)
-
-    return _each_row(count, measure, jnp.zeros((PAGE, state.shape[1]), state.real.dtype))
-
-
-@bounded_jit()
-def _image_page(count: Array, masks: Array, weights: Array, state: Array, total: Array) -> Array:
-    def add(row: Array, total: Array) -> Array:
-        return total + weights[row][None] * _apply_word(masks[row], state)
-
-    return _each_row(count, add, total)
-
-
-def _pages(*columns: np.ndarray) -> Iterator[tuple[Any, ...]]:
-    """The number of rows on each page, and its part of each column, padded."""
-    for start in range(0, len(columns[0]), PAGE):
-        count, padded = min(PAGE, len(columns[0]) - start), []
+def _pages(size: int, *columns: np.ndarray) -> Iterator[tuple[Any, ...]]:
+    """The number of entries on each page, and its part of each column, padded."""
+    for start in range(0, len(columns[0]), size):
+        count, padded = min(size, len(columns[0]) - start), []
         for column in columns:
-            page = np.zeros((PAGE, *column.shape[1:]), column.dtype)
+            page = np.zeros((size, *column.shape[1:]), column.dtype)
             page[:count] = column[start : start + count]
             padded.append(page)
         yield np.int32(count), *padded
 
 
-def _for_samples(array: np.ndarray, state: np.ndarray) -> np.ndarray:
-    """`array` in the dtype of `state`, with an entry on its last axis for each of its samples."""
-    return np.broadcast_to(array.astype(state.dtype), (*array.shape[:-1], state.shape[-1]))
+def _for_columns(array: np.ndarray, dtype: np.dtype, state: np.ndarray) -> np.ndarray:
+    """`array` with an entry on its last axis for each column of `state`."""
+    return np.broadcast_to(array.astype(dtype), (*array.shape[:-1], state.shape[-1]))
+
+
+# Rows
+
+
+def _open(masks: Array, state: Array) -> tuple[Array, Array, Array]:
+    """Each amplitude's partner, whether the row touches it, and whether it is odd."""
+    index = lax.iota(jnp.uint32, len(state))
+    partners, is_touched, is_odd = open_row(jnp.unstack(masks), index, jnp)
+    return take_rows(state, partners), is_touched[:, None], is_odd[:, None]
+
+
+def _apply_row(masks: Array, factors: Array, state: Array) -> Array:
+    partners, is_touched, is_odd = _open(masks, state)
+    own, other = (jnp.where(is_odd, pair[1][None], pair[0][None]) for pair in factors)
+    return jnp.where(is_touched, own * state + other * partners, state)
+
+
+def _slope(masks: Array, phase: Array, state: Array, dual: Array) -> Array:
+    """`Re⟨λ|phase · word|ψ⟩`."""
+    partners, is_touched, is_odd = _open(masks, state)
+    terms = (dual.conj() * (phase * partners)).real
+    return jnp.where(is_touched, jnp.where(is_odd, -terms, terms), 0).sum(axis=0)
+
+
+@bounded_jit()
+def _forward_rows(count: Array, masks: Array, factors: Array, state: Array) -> Array:
+    return _loop(count, lambda row, state: _apply_row(masks[row], factors[row], state), state)
+
+
+@bounded_jit()
+def _backward_rows(count: Array, masks: Array, factors: Array, phases: Array, pair: Array) -> Any:
+    """`pair` is ψ and then λ, as one state with a further wire, so one pass undoes both."""
+
+    def undo(row: Array, carry: Any) -> Any:
+        pair, slopes = carry
+        pair = _apply_row(masks[row], factors[row], pair)
+        # A rotation commutes with its word, so the slope is the same on either side of it.
+        slope = lax.cond(
+            phases[row] != 0,
+            lambda: _slope(masks[row], phases[row], *jnp.split(pair, 2)),
+            lambda: slopes[0],
+        )
+        return pair, lax.dynamic_update_index_in_dim(slopes, slope, row, 0)
+
+    return _loop(count, undo, (pair, jnp.zeros((PAGE, pair.shape[1]), np.finfo(pair.dtype).dtype)))
 
 
 def run_rows(masks: np.ndarray, factors: np.ndarray, state: np.ndarray) -> np.ndarray:
     result: Any = state
-    for page in _pages(masks, _for_samples(factors, state)):
-        result = _forward_page(*page, result)
+    for page in _pages(PAGE, masks, _for_columns(factors, state.dtype, state)):
+        result = _forward_rows(*page, result)
     return np.asarray(result)
 
 
 def undo_rows(
     masks: np.ndarray, factors: np.ndarray, phases: np.ndarray, state: np.ndarray, dual: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The adjoint method: applies the rows to ψ and to λ, and gives the final λ.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The adjoint method: ψ and λ after the rows, and `Re⟨λ|phase · word|ψ⟩` at each row.
 
-    It also gives `Re⟨λ|phase · word|ψ⟩` before each row, which means nothing where the phase is 0.
+    That takes a pass over the state, so it is left out, and is zero, where the phase is zero.
     """
-    pair: Any = state, dual
+    pair: Any = np.concatenate([state, dual])
     slopes = [np.zeros((0, state.shape[1]))]
-    for count, *page in _pages(masks, _for_samples(factors, state), phases.astype(state.dtype)):
-        *pair, found = _backward_page(count, *page, *pair)
+    factors = _for_columns(factors, state.dtype, state)
+    for count, *page in _pages(PAGE, masks, factors, phases.astype(state.dtype)):
+        pair, found = _backward_rows(count, *page, pair)
         slopes.append(np.asarray(found)[:count])
-    return np.asarray(pair[1]), np.concatenate(slopes)
+    all_slopes = np.where(phases[:, None] != 0, np.concatenate(slopes), 0)
+    pair = np.asarray(pair)
+    return pair[: len(state)], pair[len(state) :], all_slopes
 
 
-def word_means(masks: np.ndarray, phases: np.ndarray, state: np.ndarray) -> np.ndarray:
-    """`⟨ψ|word|ψ⟩`, as `(words, samples)`."""
-    means = [np.zeros((0, state.shape[1]))]
-    for count, *page in _pages(masks, phases.astype(state.dtype)):
-        means.append(np.asarray(_means_page(count, *page, state))[:count])
-    return np.concatenate(means)
+# Windows. Their loops hold a state as `(columns, 2**wires, 2)` reals, whose lowest wires are the
+# window's, since XLA's matmul is fastest so.
 
 
-def word_image(masks: np.ndarray, weights: np.ndarray, state: np.ndarray) -> np.ndarray:
-    """`Σ weight · word · ψ`, for weights that include the words' phases."""
-    total: Any = np.zeros_like(state)
-    for page in _pages(masks, _for_samples(weights, state)):
-        total = _image_page(*page, state, total)
+def _moved(bits: Array, state: Array) -> Array:
+    """`state`, with bit b of each amplitude's index taken from bit `bits[b]`."""
+
+    def table(bits: Array) -> Array:
+        index = lax.iota(jnp.uint32, 1 << len(bits))[:, None]
+        is_set = (index >> lax.iota(jnp.uint32, len(bits))[None]) & 1
+        return (is_set << bits[None]).sum(axis=1, dtype=jnp.uint32)
+
+    (columns, size, _), half = state.shape, len(bits) // 2
+    starts = lax.iota(jnp.uint32, columns) * np.uint32(size)
+    index = outer_xor([starts, table(bits[half:]), table(bits[:half])])
+    return take_rows(state.reshape(-1, 2), index).reshape(state.shape)
+
+
+def _times(state: Array, matrix: Array) -> Array:
+    rows = state.reshape(-1, len(matrix))
+    return jnp.matmul(rows, matrix, precision=HIGHEST).reshape(state.shape)
+
+
+@bounded_jit()
+def _forward_windows(count: Array, bits: Array, matrices: Array, state: Array) -> Array:
+    return _loop(count, lambda i, state: _times(_moved(bits[i], state), matrices[i]), state)
+
+
+@bounded_jit()
+def _backward_windows(count: Array, bits: Array, matrices: Array, state: Array, dual: Array) -> Any:
+    columns, side = len(state), matrices.shape[-1]
+
+    def outer_product(left: Array, right: Array) -> Array:
+        return jnp.einsum("cra,crb->cab", left, right, precision=HIGHEST)
+
+    def undo(i: Array, carry: Any) -> Any:
+        *pair, products = carry
+        state, dual = (_times(each, matrices[i]) for each in pair)
+        rows = [each.reshape(columns, -1, side) for each in (dual, state)]
+        product = long_dot(outer_product, rows[0], rows[1], (1, 1), side)
+        products = lax.dynamic_update_index_in_dim(products, product, i, 0)
+        return _moved(bits[i], state), _moved(bits[i], dual), products
+
+    products = jnp.zeros((WINDOW_PAGE, columns, side, side), state.dtype)
+    return _loop(count, undo, (state, dual, products))
+
+
+def _as_reals(state: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(state.T)[..., None].view(state.real.dtype)
+
+
+def _as_complex(reals: Array, like: np.ndarray) -> np.ndarray:
+    return np.asarray(reals).view(like.dtype)[..., 0].T
+
+
+def _real_factors(matrices: np.ndarray, state: np.ndarray) -> np.ndarray:
+    """What a row of amplitudes, as pairs of reals, is multiplied by to apply each matrix."""
+    transposed = matrices.mT.astype(state.dtype)
+    by_part = np.stack([transposed, 1j * transposed], axis=2)
+    side = 2 * matrices.shape[-1]
+    return np.ascontiguousarray(by_part).view(state.real.dtype).reshape(-1, side, side)
+
+
+def run_windows(bits: np.ndarray, matrices: np.ndarray, state: np.ndarray) -> np.ndarray:
+    """For each window of one page, moves the index's `bits` and then applies its matrix."""
+    (page,) = _pages(WINDOW_PAGE, bits.astype(np.uint32), _real_factors(matrices, state))
+    return _as_complex(_forward_windows(*page, _as_reals(state)), state)
+
+
+def undo_windows(
+    bits: np.ndarray, matrices: np.ndarray, state: np.ndarray, dual: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The adjoint method: ψ and λ before the windows, and `Σ conj(λ[a]) ψ[b]` at each's input."""
+    inverses = _real_factors(matrices[::-1].conj().mT, state)
+    ((count, *page),) = _pages(WINDOW_PAGE, np.argsort(bits[::-1]).astype(np.uint32), inverses)
+    *pair, found = _backward_windows(count, *page, _as_reals(state), _as_reals(dual))
+    by_part = np.asarray(found)[:count][::-1].copy().view(state.dtype)
+    products = by_part[:, :, ::2] - 1j * by_part[:, :, 1::2]
+    return _as_complex(pair[0], state), _as_complex(pair[1], state), products
+
+
+# Words. Those that flip the same bits share a pass. A word's sign at an index is the product of its
+# signs at the index's two halves, so a small matmul combines them. The same code runs one pass in
+# XLA, or a whole page of them, on a leading axis, in NumPy.
+
+
+def _sign_tables(masks: Any, state: Any, xp: Any) -> tuple[Any, Any]:
+    """Each word's sign at each high half of an index, and at each low half."""
+    signs, tested, value = (masks[..., column, None] for column in (1, 2, 3))
+    low_size = 1 << (len(state).bit_length() // 2)
+    lows = xp.arange(low_size, dtype=np.uint32)[None]
+    highs = xp.arange(len(state) // low_size, dtype=np.uint32)[None] * np.uint32(low_size)
+    one, low_bits = np.ones((), np.finfo(state.dtype).dtype), np.uint32(low_size - 1)
+    high = signed(one, highs, signs, tested & ~low_bits, value & ~low_bits, xp)
+    return high, signed(one, lows, signs, tested & low_bits, value & low_bits, xp)
+
+
+def _partners(masks: Any, phase: Any, state: Any, xp: Any) -> Any:
+    index = xp.arange(len(state), dtype=np.uint32) ^ masks[..., 0, :1]
+    return phase[..., None, None] * (state[index] if xp is np else take_rows(state, index))
+
+
+def _pass_overlaps(masks: Any, phase: Any, left: Any, state: Any, xp: Any) -> Any:
+    high, low = _sign_tables(masks, state, xp)
+    terms = (left.conj() * _partners(masks, phase, state, xp)).real
+    by_low = high @ terms.reshape(*phase.shape, high.shape[-1], -1)
+    return (by_low.reshape(*low.shape, -1) * low[..., None]).sum(axis=-2)
+
+
+def _pass_image(masks: Any, phase: Any, weights: Any, state: Any, xp: Any) -> Any:
+    high, low = _sign_tables(masks, state, xp)
+    weighted = (low[..., None] * weights[..., None, :]).reshape(*low.shape[:-1], -1)
+    diagonal = (high.mT @ weighted).reshape(*phase.shape, *state.shape)
+    return diagonal * _partners(masks, phase, state, xp)
+
+
+@bounded_jit()
+@jax.default_matmul_precision("highest")
+def _overlaps(count: Array, masks: Array, phases: Array, left: Array, state: Array) -> Array:
+    def measure(i: Array, overlaps: Array) -> Array:
+        found = _pass_overlaps(masks[i], phases[i], left, state, jnp)
+        return lax.dynamic_update_index_in_dim(overlaps, found, i, 0)
+
+    return _loop(count, measure, jnp.zeros((*masks.shape[:2], state.shape[1]), state.real.dtype))
+
+
+@bounded_jit()
+@jax.default_matmul_precision("highest")
+def _image(
+    count: Array, masks: Array, phases: Array, weights: Array, state: Array, total: Array
+) -> Array:
+    def add(i: Array, total: Array) -> Array:
+        return total + _pass_image(masks[i], phases[i], weights[i], state, jnp)
+
+    with jax.numpy_dtype_promotion("standard"):
+        return _loop(count, add, total)
+
+
+def word_overlaps(
+    masks: np.ndarray, phases: np.ndarray, left: np.ndarray, state: np.ndarray
+) -> np.ndarray:
+    """`Re⟨left|word|ψ⟩`, as `(passes, words of a pass, columns)`."""
+    found = []
+    for count, *page in _pages(PAGE, masks, phases.astype(state.dtype)):
+        if state.size <= _LARGEST_IN_NUMPY:
+            found.append(_pass_overlaps(page[0][:count], page[1][:count], left, state, np))
+        else:
+            found.append(np.asarray(_overlaps(count, *page, left, state))[:count])
+    return np.concatenate(found)
+
+
+def word_image(
+    masks: np.ndarray, phases: np.ndarray, weights: np.ndarray, state: np.ndarray, total: Any
+) -> np.ndarray:
+    """`total + Σ weight · word · ψ`."""
+    weights = _for_columns(weights, state.real.dtype, state)
+    for count, *page in _pages(PAGE, masks, phases.astype(state.dtype), weights):
+        if state.size <= _LARGEST_IN_NUMPY:
+            own_masks, own_phases, own_weights = (column[:count] for column in page)
+            total = total + _pass_image(own_masks, own_phases, own_weights, state, np).sum(axis=0)
+        else:
+            total = _image(count, *page, state, total)
     return np.asarray(total)
