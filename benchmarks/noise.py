@@ -20,7 +20,7 @@ SIMULATORS = {
     "aer": ("aer_peer", {}),
 }
 TABLES = ("gradient", "forward", "depth", "wide")
-DRAWS = range(6)
+DRAWS = range(7)
 DEPTHS = (16, 64, 256, 1024)
 
 

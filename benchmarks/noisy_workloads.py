@@ -58,8 +58,8 @@ NOISY = {each.name: each for each in (noisy_vqe(), noisy_classifier(), noisy_reu
 def draw_noisy(seed):
     """A workload of 4 to 10 wires and a batch of 1 to 256, named after what it holds."""
     rng = np.random.default_rng(seed)
-    n = int(rng.integers(4, 11))
-    batch = _pick(rng, [b for b in (1, 1, 4, 16, 64, 256) if b * 4**n <= 1 << 18 or b == 1])
+    n = 4 + seed % 7  # Any seven seeds in a row cover every width.
+    batch = _pick(rng, [b for b in (1, 4, 16, 64, 256) if b * 4**n <= 1 << 18 or b == 1])
     connectivity = _pick(rng, ["line", "lattice", "long-range", "irregular"])
     mix = _pick(rng, list(_PAIR_GATES))
     observable = _pick(rng, ["one-z", "every-z", "ising"])
