@@ -16,7 +16,6 @@ SIMULATORS = {
     "qjax-repeat": ("qjax_native", {"use_repeat": True}),
     "tensorcircuit": ("tensorcircuit_mixed", {}),
     "default.mixed": ("pennylane_mixed", {}),
-    "default.mixed-broadcast": ("pennylane_mixed", {"broadcast": True}),
     "aer": ("aer_peer", {}),
 }
 TABLES = ("gradient", "forward", "depth", "wide")
