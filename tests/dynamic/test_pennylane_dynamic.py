@@ -137,6 +137,17 @@ def test_shots_share_their_outcomes(method, mode, kept):
     close([mean, variance, *chances], [m.mean(), m.var(), 1 - m.mean(), m.mean()])
 
 
+def test_conditional_gates_have_their_shift_rules():
+    def circuit(t):
+        qml.RY(t, "a")
+        qml.cond(qml.measure("a"), qml.adjoint(qml.CRY))(t, ["a", 0])
+        return qml.expval(qml.Z(0))
+
+    (ours, theirs), t = both(circuit), pnp.array(1.1)
+    close(qml.grad(qml.grad(ours))(t), qml.grad(qml.grad(theirs))(t))
+    close(jax.jit(jax.grad(qml.set_shots(ours, 20000)))(1.1), qml.grad(theirs)(t), 0.03)
+
+
 def test_jax_gets_samples_of_a_fixed_shape():
     def circuit(t):
         m = copied_outcome(t)
@@ -162,9 +173,14 @@ def test_an_impossible_postselection_is_no_number():
 
 
 def test_refusals():
-    ours, _ = both(statistics)
-    with pytest.raises(qml.exceptions.DeviceError, match="no rule for postselection"):
-        qml.jacobian(qml.grad(cost_of(ours)))(pnp.array(V))
+    def circuit(t):
+        qml.RY(t, 0)
+        qml.measure(0, postselect=1)
+        return qml.expval(qml.Z(0))
+
+    ours, _ = both(circuit, diff_method="parameter-shift")
+    with pytest.raises(qml.exceptions.DeviceError, match="before a postselection"):
+        qml.grad(ours)(pnp.array(0.3))
     outside = qml.measure(0)
     with pytest.raises(ValueError, match="not in the circuit"):
         qj.from_pennylane(lambda: qml.cond(outside, qml.X)(1))()

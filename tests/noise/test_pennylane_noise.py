@@ -159,6 +159,16 @@ def test_shots_and_their_gradient_by_a_rate(widest_matrix, monkeypatch):
     close(gradient, -4 * np.cos(0.7), 0.1)
 
 
+def test_shots_refuse_a_rate_that_has_no_shift_rule():
+    @qml.qnode(QjaxQubit(1), shots=10)
+    def circuit(p):
+        qml.AmplitudeDamping(p, 0)
+        return qml.expval(qml.Z(0))
+
+    with pytest.raises(qml.exceptions.DeviceError, match="rates of AmplitudeDamping"):
+        qml.grad(circuit)(pnp.array(0.2))
+
+
 @pytest.mark.parametrize(
     ("operation", "message"),
     [

@@ -87,9 +87,9 @@ def _parts(op: Any, fixed_bits: bool) -> Iterator[Operator]:
         yield _dense(op)
     elif type(op) in CHANNELS or type(op) is MidMeasure:
         yield op
-    elif type(op) is Conditional:
+    elif isinstance(op, Conditional):
         parts = list(_parts(op.base, fixed_bits))
-        if len(parts) == 1 and parts[0] is op.base:
+        if len(parts) == 1 and parts[0] is op.base and type(op) is Conditional:
             yield op
         else:
             yield from (Conditional(op.meas_val, part) for part in parts)

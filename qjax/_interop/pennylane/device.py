@@ -4,7 +4,6 @@
 # pyright: reportAttributeAccessIssue=false, reportArgumentType=false
 
 import contextlib
-import copy
 import dataclasses
 from collections.abc import Iterator
 from typing import Any
@@ -19,14 +18,13 @@ from pennylane.devices.preprocess import null_postprocessing, validate_measureme
 from pennylane.math import Interface
 from pennylane.measurements import SampleMeasurement
 from pennylane.tape import QuantumScript
+from pennylane.transforms.core import Transform
 
-from qjax._interop.pennylane import mixed_shots, readout, tapes, uncompiled
+from qjax._interop.pennylane import mixed_shots, readout, shifts, tapes, uncompiled
 from qjax._interop.pennylane.constants import with_numpy_observables
 from qjax._interop.pennylane.derivatives import Trainable
 from qjax._interop.pennylane.marginals import through_direct
-from qjax._interop.pennylane.mixed_shots import sample_outcomes, samples_a_value
 from qjax._interop.pennylane.operations import GATES
-from qjax._interop.pennylane.outcomes import postselects, without_conditions
 from qjax._interop.pennylane.packing import pack
 from qjax._interop.pennylane.snapshots import take_snapshots
 from qjax._interop.pennylane.values import is_differentiated, is_jax
@@ -83,35 +81,6 @@ def _hidden_interface(tape: QuantumScript) -> Interface:
         if hasattr(value, "grad_fn") and value.requires_grad:
             return Interface.TORCH
     return Interface.NUMPY
-
-
-def _after(first: Any, gradient_method: Any) -> Any:
-    """A gradient transform, such as parameter shift, that starts with the pipeline `first`.
-
-    Under such a method the device's own transforms see only NumPy's copies of the parameters. But
-    the method's `expand_transform` sees the user's, so the tapes that it makes are differentiated.
-    """
-
-    def expand(tape: QuantumScript, *args: Any, **kwargs: Any) -> Any:
-        pipeline = copy.copy(first)
-        if gradient_method.expand_transform is not None:
-            pipeline.add_transform(qml.transform(gradient_method.expand_transform), *args, **kwargs)
-        batch, combine = pipeline((tape,))
-        return batch, lambda results: combine(results)[0]
-
-    return qml.transform(gradient_method.tape_transform, expand_transform=expand)
-
-
-def _check_shift_rules(tape: QuantumScript | None) -> None:
-    """A postselected result is a quotient, and most rates have only finite differences."""
-    for op in map(without_conditions, () if tape is None else tape.operations):
-        is_trained = isinstance(op, qml.operation.Channel) and any(map(is_differentiated, op.data))
-        if postselects(op) or (is_trained and op.grad_method != "A"):
-            cause = "postselection" if postselects(op) else op.name
-            raise qml.exceptions.DeviceError(
-                f"Under autograd and torch, {NAME} takes second derivatives by parameter shift, "
-                f"which has no rule for {cause}. Use JAX, or max_diff=1 for a gradient."
-            )
 
 
 def _for_torch(vjp: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -188,7 +157,7 @@ class QjaxQubit(Device):
         is_traced_through = config.interface in _JAX and not has_shots
         config = dataclasses.replace(config, convert_to_numpy=not is_traced_through)
         if not self.supports_derivatives(config, circuit):
-            return self._with_outer_transforms(config, circuit)
+            return self._with_adapted_method(config, circuit)
         if config.interface == Interface.NUMPY and circuit is not None:
             config = dataclasses.replace(config, interface=_hidden_interface(circuit))
         data = [] if circuit is None else tapes.numbers_in(circuit)
@@ -196,7 +165,6 @@ class QjaxQubit(Device):
         if is_traced_through:
             method = "backprop"  # PennyLane steps aside, and JAX finds qjax's own rules
         elif order > 1:
-            _check_shift_rules(circuit)
             method = qml.gradients.param_shift  # a device's derivatives are of first order only
         else:
             method = "adjoint"
@@ -209,17 +177,22 @@ class QjaxQubit(Device):
             grad_on_execution=False,
         )
 
-    def _with_outer_transforms(self, config: Any, circuit: Any) -> ExecutionConfig:
-        """Adds the transforms that must see the user's own arrays to a gradient transform."""
+    def _with_adapted_method(self, config: Any, circuit: Any) -> ExecutionConfig:
+        """Gives a gradient transform the steps that must see the user's own arrays."""
+        if not isinstance(config.gradient_method, Transform) or circuit is None:
+            return config
         first = qml.CompilePipeline()
         if snapshots := self._snapshot_arguments():
             first.add_transform(take_snapshots, *snapshots)
-        measurements = () if circuit is None else circuit.measurements
-        if config.interface == Interface.JAX_JIT and any(map(samples_a_value, measurements)):
-            first.add_transform(sample_outcomes)
-        if not first or not callable(config.gradient_method):
+        if shifts.needs_adapting(circuit):
+            first.add_transform(shifts.give_conditions_rules)
+        samples_values = any(map(mixed_shots.samples_a_value, circuit.measurements))
+        if samples_values and config.interface == Interface.JAX_JIT:
+            first.add_transform(mixed_shots.sample_outcomes)
+        if not first:
             return config
-        return dataclasses.replace(config, gradient_method=_after(first, config.gradient_method))
+        method = shifts.adapted(config.gradient_method, first, config.derivative_order)
+        return dataclasses.replace(config, gradient_method=method)
 
     def _snapshot_arguments(self) -> tuple[Any, ...]:
         """Those of `take_snapshots`, or none unless `qml.snapshots` is running."""

@@ -44,6 +44,9 @@ from qjax._interop.pennylane.values import UnsupportedError
 # The density matrix of so many wires is small, and serves every basis from one simulation.
 _WIDEST_SAMPLED_MATRIX = 8
 
+# NumPy warns if it first learns a type's limits inside a callback, where JAX flushes subnormals.
+np.finfo(np.float32)
+
 
 class Options(NamedTuple):
     rng: np.random.Generator

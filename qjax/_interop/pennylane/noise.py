@@ -25,16 +25,6 @@ from qjax._interop.pennylane.values import (
 )
 
 
-class ChannelKind(GateKind):
-    """A channel that has only rates. Like angles, those of a layer are one array."""
-
-    __slots__ = ()
-
-    @property
-    def forms_layers(self) -> bool:
-        return True
-
-
 def _pauli_error(p: Any, word: str, wires: Any) -> Gate:
     return channels.PauliError(word, p, wires)
 
@@ -50,12 +40,12 @@ CHANNELS: dict[type, Any] = {
 }
 
 
-def channel_kind(op: Any) -> ChannelKind:
+def channel_kind(op: Any) -> GateKind:
     options = ("".join(op.hyperparameters["operators"]),) if type(op) is qml.PauliError else ()
-    return ChannelKind(CHANNELS[type(op)], options)
+    return GateKind(CHANNELS[type(op)], options, is_channel=True)
 
 
-def check_rates(kind: ChannelKind, rates: tuple[Any, ...], wires: Wires) -> None:
+def check_rates(kind: GateKind, rates: tuple[Any, ...], wires: Wires) -> None:
     """A compiled tape traces its rates, and so could only give NaN for one out of range."""
     values = [known(rate) for rate in rates]
     if not any(map(is_traced, values)):
@@ -64,7 +54,7 @@ def check_rates(kind: ChannelKind, rates: tuple[Any, ...], wires: Wires) -> None
 
 
 @functools.lru_cache(maxsize=256)
-def _check_scalar_rates(kind: ChannelKind, rates: tuple[float, ...], num_wires: int) -> None:
+def _check_scalar_rates(kind: GateKind, rates: tuple[float, ...], num_wires: int) -> None:
     try:
         kind.build(rates, tuple(range(num_wires)))
     except ValueError as error:

@@ -22,7 +22,7 @@ def bit_key(mid: Any) -> Hashable:
 
 
 def without_conditions(op: Any) -> Any:
-    while type(op) is Conditional:
+    while isinstance(op, Conditional):
         op = op.base
     return op
 
