@@ -147,7 +147,7 @@ def _norm_term(state: FinalState, means: Array, offsets: Array, sizes: Array) ->
     """`m² N (1 - N)`, for means without their offsets, and the squared size of those parts."""
     norm = state.exact_norm()
     eps = jnp.finfo(norm.dtype).eps
-    is_normalised = jnp.abs(norm - 1) < norm_slack(eps, state.keeps_norm)
+    is_normalised = jnp.abs(norm - 1) < norm_slack(float(eps), state.keeps_norm)
     deficit = (1 - norm) - lax.stop_gradient(jnp.where(is_normalised, 1 - norm, 0))
     if state.keeps_norm:
         # At N = 1 the term is zero, but its gradient is m² along ψ. If unitary gates made ψ, their

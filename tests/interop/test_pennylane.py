@@ -180,7 +180,7 @@ class Mystery(qml.operation.Operation):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda: qml.pauli_measure(qml.X(0) @ qml.Z(1)), "PauliMeasure.* use qml.measure"),
+        (lambda: qml.pauli_measure("XZ", [0, 1]), "PauliMeasure.* use qml.measure"),
         (lambda: qml.Projector([0], 0), "Projector .* postselect="),
         (lambda: qml.adjoint(qml.BitFlip(0.1, 0)), "BitFlip .* under qml.adjoint"),
         (lambda: qml.adjoint(Mystery(wires=0)), "Mystery is not supported"),

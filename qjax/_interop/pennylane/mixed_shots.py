@@ -260,8 +260,10 @@ def _draw_given(outcomes: np.ndarray, chances: np.ndarray, rng: np.random.Genera
 def _of_wires(terms: list[_Term], rows: np.ndarray) -> Any:
     def value(term: _Term) -> Any:
         measurement, basis = term.measurement, term.basis
-        if type(measurement) is ExpectationMP and not measurement.wires:
-            return measurement.obs.eigvals()[0]  # It is a multiple of the identity.
+        if not measurement.wires:  # It is a multiple of the identity, so any wire in |0⟩ serves.
+            weight = np.real(sum(measurement.obs.pauli_rep.values()))
+            on_one_wire = type(measurement)(qml.s_prod(weight, qml.Z(0)))
+            return on_one_wire.process_samples(np.zeros((len(rows), 1), int), Wires(0))
         return measurement.process_samples(basis.samples[rows], Wires(list(basis.turns)))
 
     if type(terms[0].measurement) is not ExpectationMP:

@@ -51,7 +51,7 @@ def needs_adapting(tape: QuantumScript) -> bool:
 
 def _trained_positions(tape: QuantumScript) -> list[int]:
     """Of the operations that have a trainable parameter."""
-    positions = [tape.par_info[index]["op_idx"] for index in tape.trainable_params]
+    positions: list[Any] = [tape.par_info[index]["op_idx"] for index in tape.trainable_params]
     return [position for position in positions if position < len(tape.operations)]
 
 
