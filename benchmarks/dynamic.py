@@ -40,8 +40,8 @@ def print_row(name, timing, beside=None):
     print(f"{name:<52}{1e3 * timing.seconds:10.2f} ms{timing.first_call:8.1f} s first{ratio}")
 
 
-# A model is a list of steps, which each simulator spells in its own way:
-# ("RY", angle, wire), ("CNOT", None, pair), ("measure", (bit, reset), wire), ("if", (bit, angle), wire).
+# A model is a list of steps, which each simulator spells in its own way: ("RY", angle, wire),
+# ("CNOT", None, pair), ("measure", (bit, reset), wire) and ("if", (bit, angle), wire).
 
 
 def qcnn_steps(weights, x, n=12):
@@ -134,7 +134,7 @@ def rounds(n=4):
 
 
 def gradients(batch=16):
-    """Only its deferred method gives `default.qubit` exact gradients. Backprop under jit is fastest."""
+    """`default.qubit` defers its measurements, and runs backprop under jit."""
     models = {
         "QCNN, 12 wires": (qcnn_steps, 12, numbers(2, 3, 12), 12, (0, 4, 8)),
         "Reuse, 4 wires and 10 rounds": (reuse_steps, 4, numbers(10, 5), 10, (1, 2, 3)),
@@ -179,7 +179,9 @@ def shots(n=12):
             return lambda: aer.run(circuit, shots=SHOTS, memory=True).result().get_memory()
 
         mine = time_calls(ours)
-        peer = min((time_calls(theirs, flag) for flag in (False, True)), key=lambda t: t.seconds)
+        # Aer's shot branching pays only while there are fewer branches than shots.
+        options = (False, True) if 4**count < SHOTS else (False,)
+        peer = min((time_calls(theirs, flag) for flag in options), key=lambda t: t.seconds)
         their_bits = np.array([list(map(int, reversed(row))) for row in peer.result])
         np.testing.assert_allclose(mine.result.mean(axis=0), their_bits.mean(axis=0), atol=0.03)
         print_row(f"10,000 shots, {2 * count} measurements: qjax", mine)
