@@ -1,17 +1,12 @@
 """Settings for the tests and for the examples in docstrings."""
 
 import contextlib
-import gc
 import importlib
 
 import jax
 import pytest
 
-# Tracing makes millions of short-lived objects, and collecting them often takes a tenth of a run.
-gc.set_threshold(50_000, 20, 20)
 jax.config.update("jax_num_cpu_devices", 8)
-# Tracing makes millions of short-lived objects, and collecting them often takes a tenth of a run.
-gc.set_threshold(50_000, 20, 20)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 # These modules import Flax, which is optional, and whose NNX does not import on every JAX.

@@ -38,11 +38,13 @@ class BitStore:
         self._in_zero = set(range(num_wires) if from_zero else ())
         self._measured: set[int] = set()  # wires that have yet to lose their coherence
         self._to_reset: set[int] = set()
+        self._holding: set[int] = set()  # wires that may be the place of a bit
 
     def measure(self, wire: int) -> Place:
         if wire in self._in_zero or wire in self._to_reset:
             return "0"
         self._measured.add(wire)
+        self._holding.add(wire)
         return wire
 
     def reset(self, wire: int) -> None:
@@ -52,7 +54,7 @@ class BitStore:
     def prepare(self, wire: int, live: Names, may_flip: bool) -> None:
         """Does what is owed on a wire, ahead of a gate that `may_flip` it or is diagonal in Z."""
         must_reset = wire in self._to_reset
-        if may_flip or must_reset:
+        if must_reset or (may_flip and wire in self._holding):
             holders = [name for name in live if self.places.get(name) == wire]
             is_owed = must_reset or wire in self._measured
             if holders or (is_owed and not self.reuses):
@@ -64,6 +66,7 @@ class BitStore:
             elif is_owed:
                 self.nodes.append(Reset(wire) if must_reset else PhaseFlip(0.5, wire))
             self._measured.discard(wire)
+            self._holding.discard(wire)
         if must_reset:
             self._to_reset.remove(wire)
             self._in_zero.add(wire)

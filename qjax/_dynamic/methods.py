@@ -196,6 +196,8 @@ def is_cheaper_by_shots(simulation: Simulation, static: Static, shots: int) -> b
     claims = (settle_unitarity(gate)[0].option for gate in all_gates(simulation.circuit.gates))
     if num_wires > MAX_WIRES or any(map(_is_not_unitary, claims)):
         return False
+    if len(static.wires) > MAX_WIRES:
+        return True
     size = _state_size(static.simulation.job(*static.marginals())[0])
     return size > _SMALL_STATE and size > min(_LARGE_STATE, _SHOT_PASSES * shots << (num_wires + 1))
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from qjax._arrays.memory import Copies, check_room
-from qjax._arrays.planes import over_batch, trailing, unbatched_like
+from qjax._arrays.planes import MAX_WIRES, over_batch, trailing, unbatched_like
 from qjax._arrays.xla import HIGHEST, take_rows
 from qjax._autodiff.rule import Context
 from qjax._backends.density.assemble import Runnable, assemble
@@ -53,7 +53,7 @@ def conditions_of(program: LoweredProgram, context: Context, real_bytes: int) ->
     per_sample = tuple(flag and batch > 1 for flag in context.per_sample)
     pools = pools_of(program.operands, per_sample)
     # The window search takes this for a state vector's wires, and those of a density are doubled.
-    num_wires = 2 * len(program.wires)
+    num_wires = min(2 * len(program.wires), MAX_WIRES)
     return Conditions(context.target.platform, batch, real_bytes, num_wires, pools)
 
 
