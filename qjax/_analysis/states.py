@@ -134,7 +134,7 @@ def _reduced(source: Source, wires: WiresLike, owner: str) -> Array:
     """The density matrix of `wires`."""
     if not is_mixed(source):
         return gram(_bipartition(source, wires, owner))
-    return run.reduced_state(source, wires, owner)
+    return run.reduced_state(check_source(source), wires, owner)
 
 
 def _smaller_side(matrix: Array) -> Array:

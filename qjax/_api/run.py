@@ -246,9 +246,9 @@ def probs(
     return static.spread(static.normalised(chances))
 
 
-def reduced_state(source: Source, wires: WiresLike, owner: str) -> Array:
-    """The density matrix of `wires`, for a source whose result may be mixed."""
-    simulation, kept = check_source(source), as_wires(wires, owner)
+def reduced_state(simulation: Simulation, wires: WiresLike, owner: str) -> Array:
+    """The density matrix of `wires`, for a simulation whose result may be mixed."""
+    kept = as_wires(wires, owner)
     check_in_range(kept, simulation.circuit.num_wires, owner)
     readout, measured = ReducedDensity(kept), dict.fromkeys(kept, NO_BASIS)
     static = make_static(simulation, measured, readout)

@@ -11,15 +11,13 @@ from jax import Array
 
 from qjax._analysis.states import density_matrix
 from qjax._api.arguments import check_source
-from qjax._api.run import expval, probs, state, variance
+from qjax._api.run import expval, probs, reduced_state, state, variance
 from qjax._caching import bounded_jit
-from qjax._circuit.actions import NO_BASIS
 from qjax._circuit.angles import AngleView, Places, Stride
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.gate import Form, Gate
 from qjax._circuit.mixed import DensityMatrix
 from qjax._circuit.wires import Wires
-from qjax._dynamic.methods import make_static
 from qjax._interop.instructions import GateKind
 from qjax._interop.pennylane.noise import initial_matrix
 from qjax._interop.pennylane.packing import LayerForm, Slot, TapeForm, Verb
@@ -30,7 +28,6 @@ from qjax._interop.pennylane.preparation import (
     reflection,
 )
 from qjax._interop.pennylane.sparse import mean_and_variance
-from qjax._readout.amplitudes import ReducedDensity
 
 # From a form, its observables and one sample's arrays to that sample's readouts.
 ReadSample = Callable[[TapeForm, list[Any], list[Any]], list[Array]]
@@ -116,14 +113,6 @@ def read_out(
     return mean if verb is expval else spread
 
 
-def _density_matrix(source: Any, wires: Wires, initial: Any, dtype: np.dtype) -> Array:
-    """As `qjax.density_matrix`, which takes neither an initial state nor a dtype."""
-    readout, measured = ReducedDensity(wires), dict.fromkeys(wires, NO_BASIS)
-    static = make_static(check_source(source, initial, dtype), measured, readout)
-    rho = static.simulation.run(readout, measured)
-    return rho / static.checked_chance(rho.trace().real) if static.postselects else rho
-
-
 def _read_mixed(form: TapeForm, observables: list[Any], circuit: Circuit, initial: Any) -> Any:
     readouts = readout_members(form)
 
@@ -134,7 +123,9 @@ def _read_mixed(form: TapeForm, observables: list[Any], circuit: Circuit, initia
     if len(of_wires) < 2 or form.num_wires > _WIDEST_SHARED_MATRIX:
         return [read_out(form, observables, members, circuit, initial) for members in readouts]
     every_wire = tuple(range(form.num_wires))
-    final = DensityMatrix(_density_matrix(circuit, every_wire, initial, form.dtype))
+    final = DensityMatrix(
+        reduced_state(check_source(circuit, initial, form.dtype), every_wire, "density_matrix")
+    )
     return [
         read_out(form, observables, members, circuit, initial)
         if reads_bits(members)
