@@ -105,7 +105,7 @@ def read_out(
     if verb is probs:
         return probs(source, wires, **options)
     if verb is density_matrix:
-        return _density_matrix(source, wires, **options)
+        return reduced_state(check_source(source, **options), wires, "density_matrix")
     final = state(source, **options) if isinstance(source, Circuit) else source
     if verb is state:
         return final
@@ -123,9 +123,8 @@ def _read_mixed(form: TapeForm, observables: list[Any], circuit: Circuit, initia
     if len(of_wires) < 2 or form.num_wires > _WIDEST_SHARED_MATRIX:
         return [read_out(form, observables, members, circuit, initial) for members in readouts]
     every_wire = tuple(range(form.num_wires))
-    final = DensityMatrix(
-        reduced_state(check_source(circuit, initial, form.dtype), every_wire, "density_matrix")
-    )
+    simulation = check_source(circuit, initial, form.dtype)
+    final = DensityMatrix(reduced_state(simulation, every_wire, "density_matrix"))
     return [
         read_out(form, observables, members, circuit, initial)
         if reads_bits(members)
