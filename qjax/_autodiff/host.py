@@ -68,6 +68,11 @@ def _run_in_numpy(
 ) -> list[np.ndarray] | None:
     batch = _Vmaps(call, arrays)
     samples = math.prod(batch.sizes)
+    # Merging copies an array for every sample, as it does a batch's states for each row of its
+    # Jacobian. Only the directions of forward mode can be many while the sweeps stay small.
+    maps_only_directions = call.role is Role.TANGENT and not batch.maps(call.num_operands)
+    if not maps_only_directions and not rule.fits(samples):
+        return None
     merged = [batch.merge(index, array) for index, array in enumerate(arrays)]
     operands, rest = merged[: call.num_operands], merged[call.num_operands :]
     if call.role is Role.TANGENT:
@@ -135,9 +140,12 @@ class _Vmaps:
         missing += [-1 - axis for axis, vmap in enumerate(self._inner[::-1]) if not vmap[index]]
         return np.expand_dims(array, tuple(missing))
 
+    def maps(self, index: int) -> bool:
+        return any(vmap[index] for vmap in (*self._outer, *self._inner))
+
     def merge(self, index: int, array: np.ndarray) -> np.ndarray:
         """An argument as `(*shape of one sample, samples or 1)`."""
-        if not any(vmap[index] for vmap in (*self._outer, *self._inner)):
+        if not self.maps(index):
             return array[..., None]
         array, outer = self._with_all_axes(index, array), len(self._outer)
         own = array.shape[outer : array.ndim - len(self._inner)]

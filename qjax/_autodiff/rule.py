@@ -56,6 +56,10 @@ class HostRule(abc.ABC):
         """Of the arrays whose shapes `shapes` gives."""
 
     @abc.abstractmethod
+    def fits(self, samples: int) -> bool:
+        """Whether the host has room for a sweep of so many samples."""
+
+    @abc.abstractmethod
     def accepts(self, operands: Sequence[np.ndarray], samples: int, is_backward: bool) -> bool:
         """Whether to run this sweep on the host. It is asked once before each."""
 

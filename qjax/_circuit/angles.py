@@ -164,7 +164,9 @@ class AngleLayout:
 
     def with_vector(self, vector: Any) -> tuple[Node, ...]:
         """The nodes with their angles read from `vector`."""
-        if is_traced(vector) or np.shape(vector) != (self.size,):
+        # As the leaf of a pytree, it may have become a batch, a shape or any other object.
+        is_concrete = isinstance(vector, np.ndarray | jax.Array) and not is_traced(vector)
+        if not is_concrete or vector.shape != (self.size,):
             read = functools.partial(AngleView, vector, self.size)
             return _with_parameters(self.nodes, self.each_places(), read)
 

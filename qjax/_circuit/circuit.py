@@ -74,7 +74,7 @@ class Circuit:
     @property
     def num_gates(self) -> int:
         """Counts each gate of a layer, each pass of a `repeat`, and each branch of a `cond`."""
-        return count_gates(self.gates)
+        return count_gates(structure_of(self))
 
     @property
     def bits(self) -> tuple[str, ...]:
@@ -84,7 +84,7 @@ class Circuit:
     @property
     def depth(self) -> int:
         """The length of the longest chain of gates that share wires."""
-        return int(_advance(self.gates, np.zeros((self.num_wires, 1))).max())
+        return int(_advance(structure_of(self), np.zeros((self.num_wires, 1))).max())
 
     @property
     def angles(self) -> jax.Array:

@@ -20,10 +20,13 @@ class Columns(NamedTuple):
         return math.prod(self.states) * self.samples
 
     def spread(self, array: np.ndarray, size: int, dtype: np.dtype) -> np.ndarray:
-        """From `(*states, size, samples or 1)` to `(size, padded columns)`."""
+        """From `(*states, size, samples or 1)` to `(size, padded columns)`.
+
+        It is always a copy, so that no result shares memory with an array that the user may change.
+        """
         count = math.prod(self.states)
         if self.used == 1:
-            return np.asarray(array.reshape(size, 1), dtype)
+            return array.reshape(size, 1).astype(dtype)
         by_state = array.reshape(count, size, array.shape[-1])
         full = np.broadcast_to(by_state, (count, size, self.samples))
         columns = np.zeros((size, padded(self.used)), dtype)
@@ -41,7 +44,7 @@ class Columns(NamedTuple):
         width = max((operand.shape[-1] for operand in operands), default=1)
         rows = []
         for operand in operands:
-            flat = operand.reshape(sample_size(operand), operand.shape[-1])
+            flat = operand.reshape(_sample_size(operand), operand.shape[-1])
             rows.append(flat if flat.shape[1] == width else flat.repeat(width, axis=1))
         joined = np.concatenate([*rows, np.ones((1, width))])
         if width == 1:
@@ -54,11 +57,11 @@ class Columns(NamedTuple):
         by_sample = self.collect(totals).sum(axis=tuple(range(len(self.states))))
         parts, start = [], 0
         for operand in operands:
-            end = start + sample_size(operand)
+            end = start + _sample_size(operand)
             parts.append(by_sample[start:end].reshape(*operand.shape[:-1], self.samples))
             start = end
         return parts
 
 
-def sample_size(operand: np.ndarray) -> int:
+def _sample_size(operand: np.ndarray) -> int:
     return math.prod(operand.shape[:-1])

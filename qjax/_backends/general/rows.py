@@ -24,7 +24,7 @@ from qjax._circuit.actions import ArrayAction, ArrayKind, Constant, Rotation
 from qjax._circuit.wires import Wires
 from qjax._circuit.words import signed, word_masks
 from qjax._program.lowering import LoweredProgram
-from qjax._program.operations import AnyAction, Op, count_ops, unroll
+from qjax._program.operations import AnyAction, Op, all_ops, count_ops, unroll
 
 WINDOW_WIRES = 4
 # Past this many, making rows in Python takes about as long as planning would.
@@ -137,6 +137,8 @@ class CircuitRows:
     table: np.ndarray  # of `Row`s
     sources: np.ndarray  # where each row's numbers start, among the joined operands and a final 1
     matrices: dict[int, Matrix]  # by row
+    sizes: list[int]  # how many numbers each operand has
+    written: int  # operations, counting the body of a loop once
 
     @classmethod
     def of(cls, program: LoweredProgram, wires: Wires, width: int) -> "CircuitRows | None":
@@ -163,10 +165,17 @@ class CircuitRows:
             sources += [source] * (len(rows) // _ROW_DTYPE.itemsize)
             pieces.append(rows)
         table = np.frombuffer(b"".join(pieces), _ROW_DTYPE)
-        return cls(wires, width, table, np.array(sources, int) + table["entry"], matrices)
+        written = sum(1 for _ in all_ops(program.items))
+        own_sources = np.array(sources, int) + table["entry"]
+        return cls(wires, width, table, own_sources, matrices, sizes, written)
 
     def __len__(self) -> int:
         return len(self.table)
+
+    def reading(self, is_chosen: Sequence[bool]) -> np.ndarray:
+        """For each row, whether it reads an operand that `is_chosen`."""
+        by_number = np.repeat([*is_chosen, False], [*self.sizes, 1])
+        return by_number[self.sources]
 
     def factors(self, chosen: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         """`own` and `other` of the `chosen` rows, as `(rows, 2, 2, samples)`.

@@ -18,7 +18,7 @@ from jax import Array
 from qjax._autodiff.rule import Context, HostRule
 from qjax._autodiff.sweep_call import replaced
 from qjax._backends.general import ledger
-from qjax._backends.general.columns import Columns, padded, sample_size
+from qjax._backends.general.columns import Columns, padded
 from qjax._backends.general.programs import PAGE
 from qjax._backends.general.readouts import HostNumbers, HostReadout, host_readout
 from qjax._backends.general.rows import CircuitRows
@@ -38,9 +38,8 @@ _MOST_COLUMNS = 4096
 
 
 @kept_with_first_argument
-def _runs(rows: CircuitRows, per_sample: tuple[bool, ...], sizes: Any, columns: int) -> list[Run]:
-    is_per_sample = np.repeat([*per_sample, False], [*sizes, 1])
-    return schedule(rows, is_per_sample[rows.sources], columns)
+def _scheduled(rows: CircuitRows, per_sample: tuple[bool, ...], columns: int) -> list[Run]:
+    return schedule(rows, rows.reading(per_sample), columns)
 
 
 @dataclass(frozen=True)
@@ -80,14 +79,16 @@ class GeneralRule(HostRule):
     # What it costs
 
     def _runs(self, per_sample: Sequence[bool], columns: int) -> list[Run]:
-        types = self.job.program.operands
-        sizes = tuple(math.prod(each.item) * each.num_items for each in types)
-        return _runs(self.rows, tuple(per_sample[: len(types)]), sizes, padded(columns))
+        own, _, _ = self._parts(per_sample)
+        return _scheduled(self.rows, tuple(own), padded(columns))
 
-    def _fits(self, columns: int) -> bool:
+    def fits(self, samples: int) -> bool:
+        columns = samples * math.prod(self.states)
         most_columns = MOST_WINDOW_COLUMNS if self.rows.matrices else _MOST_COLUMNS
-        # A row has four factors for each column, and the rows are padded to a page.
-        numbers = max(1 << self.rows.width, 4 * max(len(self.rows), PAGE)) * padded(columns)
+        # A column has its amplitudes, four factors for each row of whole pages, and a cotangent for
+        # each number of the operands, even one that is outside the light cone.
+        factors = 4 * max(len(self.rows), PAGE)
+        numbers = max(1 << self.rows.width, factors, sum(self.rows.sizes)) * padded(columns)
         return 0 < columns <= most_columns and numbers <= MOST_NUMBERS
 
     def time(self, per_sample: Sequence[bool], samples: int, is_backward: bool) -> float:
@@ -96,14 +97,14 @@ class GeneralRule(HostRule):
         # A matrix runs in a window, which all columns share.
         kinds = self.job.program.operands
         has_own_matrices = any(flag and kind.is_complex for flag, kind in zip(per_sample, kinds))
-        if has_own_matrices or not self._fits(columns):
+        if has_own_matrices or not self.fits(samples):
             return math.inf
         amplitudes = padded(columns) << self.rows.width
         circuit_time = sweep_time(self._runs(per_sample, columns), amplitudes, is_backward)
         return ledger.SWEEP + circuit_time + ledger.words_time(self._readout.passes, amplitudes)
 
     def price(self, is_backward: bool) -> float:
-        return ledger.compile_time(len(self.rows), is_backward)
+        return ledger.compile_time(self.rows.written, is_backward)
 
     def accepts(self, operands: Sequence[np.ndarray], samples: int, is_backward: bool) -> bool:
         seconds = self.time(_per_sample(operands), samples, is_backward)
@@ -168,7 +169,7 @@ class GeneralRule(HostRule):
         samples: int,
     ) -> list[np.ndarray]:
         columns, (own, numbers, _) = Columns(self.states, samples), self._parts(operands)
-        if outputs[1].any():
+        if outputs[1].any():  # Otherwise the forward sweep was compiled, and kept no state.
             state = columns.spread(outputs[1], 1 << self.rows.width, self.job.dtype)
         else:
             state = self._final_state(operands, columns)
@@ -186,8 +187,7 @@ class GeneralRule(HostRule):
         if any(wants_own) or wants_initial:
             dual = self._readout.dual(state, host_numbers, cotangent)
             runs = self._runs(_per_sample(operands), columns.used)
-            is_trained = np.repeat([*wants_own, False], [*map(sample_size, own), 1])
-            joined = columns.join(own)
+            joined, is_trained = columns.join(own), self.rows.reading(wants_own)
             dual, totals = sweep_backward(self.rows, runs, joined, is_trained, state, dual)
             found[: len(own)] = columns.split(totals, own)
             found[-1] = columns.collect(dual.conj()) if wants_initial else None

@@ -32,14 +32,17 @@ def sweep_backward(
     state: np.ndarray,
     dual: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """From the final ψ and λ: the initial λ, and the cotangent of each trained number by column."""
+    """From the final ψ and λ: the initial λ, and the cotangent of each number by column.
+
+    That of a number may be left as zero, unless its row `is_trained`.
+    """
     totals = np.zeros((len(numbers), state.shape[1]), numbers.dtype)
     for run in reversed(runs):
         if isinstance(run, RowRun):
             chosen = run.rows[::-1]
             masks, sources = rows.table["masks"][chosen], rows.sources[chosen]
             factors = rows.inverse_factors(chosen, numbers)
-            phases = rows.generator_phases(chosen) * is_trained[sources]
+            phases = rows.generator_phases(chosen) * is_trained[chosen]
             state, dual, slopes = programs.undo_rows(masks, factors, phases, state, dual)
             np.add.at(totals, sources, slopes)
         else:

@@ -100,6 +100,8 @@ class WindowMatrices:
             by_entry = self._prefixes[row].conj() @ products[owners[row]] @ before.T
             if action.inverse:
                 by_entry = by_entry.conj().mT
+            if not np.iscomplexobj(totals):  # Every matrix came as an array of reals.
+                by_entry = by_entry.real
             np.add.at(totals, source + entries[entries >= 0], by_entry[:, entries >= 0].T)
 
 
