@@ -5,6 +5,7 @@ Run `python -m benchmarks.new_circuits`, or name some parts, as in `... ensemble
 """
 
 import argparse
+import functools
 import gc
 import resource
 import statistics
@@ -38,6 +39,14 @@ def random_circuit(rng, wires, layers, scattered=False):
     return gates
 
 
+def random_excitations(rng, wires, layers):
+    """Half of the wires filled, and then as many double excitations a layer, on random wires."""
+    gates = [("X", (), wire) for wire in range(wires // 2)]
+    for angle in rng.uniform(0, 2 * np.pi, layers * (wires // 2)).tolist():
+        gates.append(("DoubleExcitation", (angle,), tuple(rng.permutation(wires)[:4].tolist())))
+    return gates
+
+
 def first_pair(library, wires):
     return library.Z(0) @ library.Z(1)
 
@@ -45,6 +54,11 @@ def first_pair(library, wires):
 def every_wire(library, wires):
     """It leaves qjax no light cone to gain from."""
     return sum((library.Z(wire) for wire in range(1, wires)), library.Z(0))
+
+
+def weighted_wires(library, wires):
+    """Excitations conserve a plain sum of Z's, whose gradient would be zero."""
+    return sum((library.Z(wire) * (1 + wire / wires) for wire in range(1, wires)), library.Z(0))
 
 
 def build(gates, wires):
@@ -112,17 +126,21 @@ def ensemble(rng):
     print_row("The same, with Lightning behind a QNode", sum(ours), by_qnode)
 
 
-def widths(rng, scattered=False):
+def widths(rng, make=random_circuit, kind="in a chain", measure=every_wire):
     for wires in WIDTHS:
         count = 20 if wires < 16 else 3 if wires < 22 else 1
-        circuits = [random_circuit(rng, wires, 10, scattered) for _ in range(1 + count)]
-        ours, theirs = compare(circuits, wires, every_wire)
-        name = f"A later circuit of {wires} wires, {'scattered' if scattered else 'in a chain'}"
+        circuits = [make(rng, wires, 10) for _ in range(1 + count)]
+        ours, theirs = compare(circuits, wires, measure)
+        name = f"A later circuit of {wires} wires, {kind}"
         print_row(name, statistics.median(ours[1:]), statistics.median(theirs[1:]))
 
 
 def scattered(rng):
-    widths(rng, scattered=True)
+    widths(rng, functools.partial(random_circuit, scattered=True), "scattered")
+
+
+def excitations(rng):
+    widths(rng, random_excitations, "of excitations", weighted_wires)
 
 
 def adapt_vqe(rng):
@@ -182,7 +200,7 @@ def long_circuit(rng, wires=10):
     print(f"The first gradient under jit of {len(slopes)} trained gates: {seconds:.1f} s")
 
 
-PARTS = [ensemble, widths, scattered, adapt_vqe, training, memory, long_circuit]
+PARTS = [ensemble, widths, scattered, excitations, adapt_vqe, training, memory, long_circuit]
 
 
 def main():

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -18,6 +18,14 @@ _BITS_A_TABLE = 7  # keeps a program's constants small: 30 wires take five table
 def shifts(order: Sequence[int]) -> dict[int, int]:
     """The bit of an index that each of `order` stands for."""
     return {wire: bit for bit, wire in enumerate(reversed(order))}
+
+
+def set_bits(mask: int) -> Iterator[int]:
+    """The bits that are set in `mask`, in ascending order."""
+    while mask:
+        lowest = mask & -mask
+        yield lowest.bit_length() - 1
+        mask ^= lowest
 
 
 def xor_tables(columns: Sequence[int], constant: int = 0) -> tuple[np.ndarray, ...]:

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from qjax._arrays.indexing import set_bits
 from qjax._backends.density.transfer import has_transfer_matrix
 from qjax._backends.fused.conditions import Conditions
 from qjax._backends.fused.planner.bundling import MarkedBundle
-from qjax._backends.fused.planner.window_search import WindowSearch, wires_of
+from qjax._backends.fused.planner.window_search import WindowSearch
 from qjax._backends.fused.steps.step import Step
 from qjax._backends.fused.steps.window import WindowStep
 from qjax._circuit.actions import NO_BASIS, common_basis
@@ -60,7 +61,7 @@ class Grouper:
                 groups.append(self._own_group(bundles[index], bundler.loops.get(index)))
                 continue
             taken = search.take(all_wires)
-            wires = wires_of(sum({1 << wire for bundle in taken for wire in bundle.wires}))
+            wires = set_bits(sum({1 << wire for bundle in taken for wire in bundle.wires}))
             groups.append(Group(tuple(wires), [op for bundle in taken for op in bundle.ops]))
         return Grouped(groups, bundler.first_ops)
 

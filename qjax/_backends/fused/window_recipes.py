@@ -18,6 +18,7 @@ from qjax._backends.fused.pools import SHARED_ANGLES, HostArray, Pool, Reads
 from qjax._backends.fused.steps.step import PlacedGroup, with_leading
 from qjax._backends.fused.steps.window import window_wires
 from qjax._circuit.actions import ArrayAction, Constant, Rotation
+from qjax._circuit.wires import Wires
 from qjax._program.operations import Op
 from qjax._program.program import Ref
 
@@ -118,6 +119,13 @@ def _rows_in_order(source: Sequence[int], target: Sequence[int]) -> np.ndarray:
     return _row_order(tuple(map(source.index, target)))
 
 
+@functools.lru_cache(maxsize=1 << 12)
+def _brought_to_front(wires: Wires, order: Wires) -> tuple[Wires, np.ndarray]:
+    """The order that has the PLANE and `wires` first, and its rows among those of `order`."""
+    changed = with_leading((PLANE, *wires), order)
+    return changed, _rows_in_order(order, changed)
+
+
 def _as_real(matrices: Any) -> np.ndarray:
     return np.block([[matrices.real, -matrices.imag], [matrices.imag, matrices.real]])
 
@@ -186,9 +194,11 @@ def _fill(recipe: WindowRecipe, blocks: Sequence[_Block]) -> Reads:
     depth, reach, length = recipe.runs.shape[:3]
     reads: Reads = {pool: [None] * depth for pool in recipe.operators}
     angles: list[list[Ref | None]] = [[None] * (reach * length + 1) for _ in range(depth)]
+    fixed_runs = 0
     for slot, block in enumerate(blocks):
         for number, run in enumerate(block.runs.values()):
             for position, wave in enumerate(run):
+                fixed_runs += wave.ref is None  # Only a run with no angle has such a wave.
                 recipe.runs[slot, number, position] = wave.parts
                 recipe.frequencies[slot, number * length + position] = wave.frequency
                 angles[slot][number * length + position] = wave.ref
@@ -200,7 +210,8 @@ def _fill(recipe: WindowRecipe, blocks: Sequence[_Block]) -> Reads:
         else:
             recipe.gates[slot] = _gate_parts(gate.action, 1 << reach)[: recipe.gates.shape[1]]
             _, recipe.frequencies[slot, -1], angles[slot][-1] = _Wave.of(gate)
-    _balance_hadamards(recipe.runs.reshape(-1, length, 3, 2, 2))
+    if fixed_runs > 1:
+        _balance_hadamards(recipe.runs.reshape(-1, length, 3, 2, 2))
     return reads | {SHARED_ANGLES: [ref for row in angles for ref in row]}
 
 
@@ -212,7 +223,6 @@ def _fill_orders(
     idle = tuple(range(PLANE - (width - len(wires)), PLANE))  # These pad it to `width`.
     order = (PLANE, *wires, *idle)
     for slot, block in enumerate(blocks):
-        previous, order = order, with_leading((PLANE, *block.runs), order)
-        orders[slot] = _rows_in_order(previous, order)
+        order, orders[slot] = _brought_to_front(tuple(block.runs), order)
     left = window.left[window.span.start :][: len(wires) + 1]
     orders[-1] = _rows_in_order(order, (*idle, *left))

@@ -37,7 +37,8 @@ class MarkedBundle(Bundle):
     mask: int = 0  # a bit for each of its wires
 
     def __post_init__(self) -> None:
-        self.mask = sum(1 << wire for wire in self.wires)
+        for wire in self.wires:
+            self.mask |= 1 << wire
 
 
 def own_kind(op: Op) -> type[Step]:
@@ -54,8 +55,13 @@ def make_bundles(
     """A bundle for each run of one-wire gates on a wire, and for each other operation."""
     bundles: list[MarkedBundle] = []
     open_runs: dict[int, MarkedBundle] = {}
+    # A long circuit has few actions. They are told apart by identity, as hashing one is slow.
+    marks: dict[tuple[int, int | None], tuple[type[Step], bool]] = {}
     for op in _diagonalised(ops, strategy, conditions):
-        kind, fits = own_kind(op), _fits_window(op, strategy, conditions)
+        key = id(op.action), op.ref.operand if op.ref else None
+        if key not in marks:
+            marks[key] = own_kind(op), _fits_window(op, strategy, conditions)
+        kind, fits = marks[key]
         if fits and len(op.wires) == 1 and not isinstance(op.action, ArrayAction):
             run = open_runs.get(op.wires[0])
             if run is None or len(run.ops) == _LONGEST_BUNDLE:
@@ -122,9 +128,7 @@ def _diagonalised(ops: Iterable[Op], strategy: Strategy, conditions: Conditions)
 
     The changes of basis are shared, and a wire keeps its basis until an operation needs another.
     """
-    changed: dict[
-        int, str
-    ] = {}  # the basis that has been turned into Z, on each wire where one has
+    changed: dict[int, str] = {}  # by wire, any basis that has been turned into Z
     for op in ops:
         is_chosen = conditions.pool(op).per_sample or (strategy.diagonalises and len(op.wires) > 1)
         diagonal = diagonal_form(op.action) if is_chosen else None

@@ -3,9 +3,10 @@
 import functools
 from collections.abc import Iterable, Sequence
 
+from qjax._arrays.indexing import set_bits
 from qjax._backends.fused.conditions import Conditions
 from qjax._backends.fused.planner.bundling import MarkedBundle, Strategy, make_bundles
-from qjax._backends.fused.planner.window_search import WindowSearch, wires_of
+from qjax._backends.fused.planner.window_search import WindowSearch
 from qjax._backends.fused.steps.step import Group, Timing
 from qjax._backends.fused.steps.window import WindowStep
 from qjax._program.frontier import Frontier
@@ -27,9 +28,9 @@ def schedule(
         mask = functools.reduce(int.__or__, (bundle.mask for bundle in taken))
         group = Group(
             first.kind,
-            wires=tuple(wires_of(mask)),
+            wires=tuple(set_bits(mask)),
             ops=[op for bundle in taken for op in bundle.ops],
-            fresh=tuple(wires_of(mask & ~held)),
+            fresh=tuple(set_bits(mask & ~held)),
             blocks=sum(bundle.blocks for bundle in taken),
         )
         groups.append(group)

@@ -39,8 +39,6 @@ def plan_segments(program: LoweredProgram, conditions: Conditions) -> Sequence[S
     planner = _Planner(conditions)
 
     def plan_items(items: Sequence[Item]) -> tuple[Cost, list[Segment]]:
-        if program.measured is not None:  # Unrolled, a loop's last passes have narrower cones.
-            items = light_cone(items, dict(program.measured))
         groups = _ending_in((PLANE, *program.wires), planner.groups(items, start), start)
         segments = _in_few_sizes(groups, start, conditions)
         return cost_of(segments, conditions), segments
@@ -52,7 +50,10 @@ def plan_segments(program: LoweredProgram, conditions: Conditions) -> Sequence[S
 
     # Unrolling lets gates fuse across passes, and wires join late. But a long loop promises a
     # program of constant size, which only a large gain outweighs.
-    unrolled_cost, unrolled = plan_items(tuple(unroll(program.items)))
+    ops = tuple(unroll(program.items))
+    if program.measured is not None:  # Unrolled, a loop's last passes have narrower cones.
+        ops = light_cone(ops, dict(program.measured))
+    unrolled_cost, unrolled = plan_items(ops)
     is_cheaper = unrolled_cost.score(conditions) < looped_cost.score(conditions)
     is_short = all(loop.times <= _FEW_PASSES for loop in loops)
     gains_much = looped_cost.run > max(2 * unrolled_cost.run, unrolled_cost.run + _NOTICEABLE)
@@ -144,6 +145,9 @@ class _Planner:
 
         # A table needs a state of one size, so adding every wire at once can compile sooner.
         all_at_once = _grown_at_once(groups, len(groups))
+        last_growing = max(index for index, group in enumerate(groups) if group.fresh)
+        if len(groups) > _MANY_GROUPS and last_growing < _NEGLIGIBLE * len(groups):
+            return all_at_once
         return min(groups, all_at_once, key=lambda option: score(option, start))
 
 

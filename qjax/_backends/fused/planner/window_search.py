@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from qjax._arrays.indexing import set_bits
 from qjax._backends.fused.conditions import Conditions
 from qjax._backends.fused.planner.bundling import MarkedBundle
 from qjax._backends.fused.steps.gather import gather_time
@@ -17,14 +18,6 @@ _OVERHEAD = 3e-5
 _LONG_CIRCUIT = 5000  # bundles, past which a broad search would take too long
 _LARGE_STATE = 100_000  # reals, past which a better window repays a broader search
 _FEWEST_BLOCKS, _USUAL_BLOCKS, _MOST_BLOCKS = 4, 12, 256
-
-
-def wires_of(mask: int) -> Iterator[int]:
-    """The bits that are set in `mask`, in ascending order."""
-    while mask:
-        lowest = mask & -mask
-        yield lowest.bit_length() - 1
-        mask ^= lowest
 
 
 @dataclass(slots=True)
@@ -118,7 +111,7 @@ class WindowSearch:
         frontier, bundles = self._frontier, self._frontier.bundles
         return {
             index
-            for wire in wires_of(trial.mask)
+            for wire in set_bits(trial.mask)
             for index in frontier.queues[wire][trial.heads[wire]]
             if bundles[index].fits_window
             and bundles[index].mask & ~trial.mask
@@ -131,7 +124,7 @@ class WindowSearch:
         bundles, queues, is_done = frontier.bundles, frontier.queues, frontier.is_done
         mask, blocks = trial.mask | extra, trial.blocks
         taken, heads, left = dict(trial.taken), list(trial.heads), list(trial.left)
-        pending = list(wires_of(extra))
+        pending = list(set_bits(extra))
         while pending:
             wire = pending.pop()
             for index in queues[wire][heads[wire]]:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qjax._arrays.indexing import in_rows, outer_xor, shifts, xor_tables
+from qjax._arrays.indexing import in_rows, outer_xor, set_bits, shifts, xor_tables
 from qjax._arrays.xla import Target, take_rows
 from qjax._backends.fused.conditions import Conditions
 from qjax._backends.fused.pools import HostArray
@@ -84,10 +84,11 @@ class IndexMap(NamedTuple):
                 parity[wires[-1]] ^= parity[wires[0]]
             if controls != "1":
                 parity[wires[-1]] ^= 1 << always
-        *columns, constant = (
-            sum((mask >> bit & 1) << from_source[wire] for wire, mask in parity.items())
-            for bit in range(always + 1)
-        )
+        by_target_bit = [0] * (always + 1)
+        for wire, mask in parity.items():
+            for bit in set_bits(mask):
+                by_target_bit[bit] |= 1 << from_source[wire]
+        *columns, constant = by_target_bit
 
         rows = np.zeros((_count_rows(flips, in_table), 3), np.uint32)
         for index, (controls, wires) in enumerate(flips[num_affine:]):

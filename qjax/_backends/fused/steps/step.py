@@ -5,6 +5,7 @@ an instance: a pytree of small NumPy arrays, with a forward and an adjoint rule.
 """
 
 import enum
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
@@ -46,6 +47,10 @@ class Group:
     @property
     def is_unitary(self) -> bool:
         return all(op.is_unitary for op in self.ops[:1])  # Any other operation is alone.
+
+    @functools.cached_property
+    def num_terms(self) -> int:
+        return count_terms(self.ops)
 
 
 class GroupLoop(NamedTuple):
@@ -138,13 +143,13 @@ class Step:
         and about half as much again for the step's own numbers, in 14 kernels in all.
         """
         machine = conditions.machine
-        per_real = 3.5 * machine.rotate + 1.5 * count_terms(placed.group.ops) * machine.multiply
+        per_real = 3.5 * machine.rotate + 1.5 * placed.group.num_terms * machine.multiply
         return 14 * machine.launch + conditions.reals(placed.num_wires) * per_real
 
     @classmethod
     def count_numbers(cls, group: Group) -> int:
         """About how many reals the step reads for each sample."""
-        return count_terms(group.ops)
+        return group.num_terms
 
     @classmethod
     def signature(cls, placed: PlacedGroup, conditions: Conditions) -> Hashable:
