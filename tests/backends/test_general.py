@@ -10,6 +10,7 @@ import pennylane as qml
 import pytest
 
 import qjax as qj
+from qjax._autodiff import host
 from qjax._backends import choice
 from qjax._backends.general import ledger, programs, rule
 from tests import oracle
@@ -210,6 +211,46 @@ def test_a_wide_circuit_runs_only_its_light_cone_in_windows(rng, compiled, monke
     assert not compiled
 
 
+def test_sparse_rows_among_dense_ones(rng, compiled, monkeypatch):
+    monkeypatch.setattr(programs, "run_windows", None)
+    monkeypatch.setattr(ledger, "windows_time", lambda *_: 1.0)
+    n, names = 12, ["DoubleExcitation"] * 3 + ["CRX", "H", "MultiControlledX"]
+    specs = oracle.random_specs(rng, n, 20, 2, names)
+    specs.append(oracle.Spec("DoubleExcitation", (11, 0, 10, 1), (0,), inverse=True))
+    initial, target = oracle.random_state(rng, n, (2,))
+
+    def overlap(angles):
+        return (target.conj() @ qj.state(oracle.build(specs, n, angles), initial)).real
+
+    def reference(angles):
+        return np.vdot(target, oracle.run(specs, n, angles, initial)).real
+
+    angles = rng.normal(size=(2, 2))
+    values, gradients = jax.vmap(jax.value_and_grad(overlap))(angles)
+    close(values, [reference(each) for each in angles])
+    close(gradients[1], oracle.differences(reference, angles[1]), 1e-9)
+    assert not compiled
+
+
+def test_a_real_matrix_gets_a_real_gradient(compiled):
+    def mean_z(matrix):
+        return qj.expval(qj.Circuit(2, [qj.H(0), qj.Operator(matrix, 0, unitary=True)]), qj.Z(0))
+
+    # The mean is ((a + b)² - (c + d)²) / 2.
+    close(jax.grad(mean_z)(np.array([[0.6, -0.8], [0.8, 0.6]])), [[-0.2, -0.2], [-1.4, -1.4]])
+    assert not compiled
+
+
+def test_a_state_does_not_change_with_the_array_that_it_came_from():
+    # JAX shares the memory of a NumPy array only if that is aligned.
+    memory = np.zeros(128, np.uint8)
+    initial = memory[-memory.ctypes.data % 64 :][:64].view(complex).reshape(1, 4)
+    initial[0, 0] = 1
+    final = qj.state(qj.Circuit(2), initial)
+    initial[0, 0] = 5
+    close(final, [[1, 0, 0, 0]])
+
+
 def test_a_real_initial_state_gets_a_real_gradient():
     gradient = jax.grad(lambda state: qj.expval(qj.Circuit(1, qj.S(0)), qj.Y(0), initial=state))
     close(gradient(np.array([0.6, 0.8])), [1.6, 1.2])
@@ -229,13 +270,23 @@ def test_new_circuits_and_ragged_batches_compile_nothing(rng, caplog):
 
 
 def test_a_structure_in_steady_use_is_compiled(monkeypatch, compiled):
-    one_run = ledger.SWEEP + ledger.rows_time(1, 2) + ledger.words_time(1, 2)
+    one_run = ledger.making_time(1) + ledger.SWEEP + ledger.rows_time(1, 0, 2)
     monkeypatch.setattr(ledger, "compile_time", lambda *_: 3.5 * one_run)
     counts = []
     for angle in np.arange(7.0):
         close(qj.state(qj.Circuit(1, qj.RY(angle, 0))), [np.cos(angle / 2), np.sin(angle / 2)])
         counts.append(len(compiled))
     assert counts == [0, 0, 0, 0, 1, 2, 3]
+
+
+def test_a_long_loop_is_compiled_as_soon_as_a_short_circuit(monkeypatch):
+    """Writing its rows takes time at each call, but compiling it takes no longer."""
+    calls = []
+    monkeypatch.setattr(choice, "simulate_compiled", lambda *call: calls.append(call))
+    circuit = qj.Circuit(2, qj.repeat(lambda: qj.CNOT(qj.ring(2) * 100), times=400))
+    for _ in range(6):
+        qj.state(circuit)
+    assert 0 < len(calls) < 4
 
 
 def test_what_it_cannot_take_is_compiled(monkeypatch, compiled):
@@ -247,9 +298,14 @@ def test_what_it_cannot_take_is_compiled(monkeypatch, compiled):
     assert len(compiled) == 3
     # The rows of a Jacobian show only when its backward sweep is evaluated.
     monkeypatch.setattr(rule, "MOST_NUMBERS", 1024)
+    merge, merged_samples = host._Vmaps.merge, set()
+    monkeypatch.setattr(
+        host._Vmaps, "merge", lambda *call: merged_samples.add(call[0].sizes) or merge(*call)
+    )
     jacobian = jax.jacrev(lambda t: qj.state(qj.Circuit(1, qj.RY(t, 0))).real)(1.0)
     close(jacobian, [-np.sin(0.5) / 2, np.cos(0.5) / 2])
     assert len(compiled) > 3
+    assert merged_samples == {()}  # Nothing was copied for a sweep that did not fit.
 
 
 def test_gates_outside_the_light_cone_do_not_run(compiled):

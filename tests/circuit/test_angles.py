@@ -111,6 +111,13 @@ def test_the_vector_is_one_leaf():
         qj.state(batch)
 
 
+def test_one_whose_vector_is_only_a_shape():
+    circuit = qj.Circuit(2, [qj.RY(0.0, 0), qj.CRX(0.0, (0, 1))])
+    shape = jax.eval_shape(circuit.with_angles, np.ones(2))
+    assert (repr(shape), shape.depth) == (repr(circuit), 2)
+    assert [gate.name for gate in shape.gates] == ["RY", "CRX"]
+
+
 def test_a_template_keeps_its_table_though_that_was_once_its_vector():
     table = jnp.array([0.0, 1.0])
     circuit = qj.Circuit(1, [qj.RY(0.0, 0), qj.RZ(0.0, 0), qj.Diagonal(table, [0])])

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import weakref
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from qjax._arrays.planes import MAX_WIRES
 from qjax._autodiff.host import are_on_one_cpu
 from qjax._autodiff.primitive import run_rule
 from qjax._autodiff.probe import probe_surroundings
-from qjax._backends.general.ledger import LEDGER
+from qjax._backends.general.ledger import LEDGER, making_time
 from qjax._backends.general.readouts import HOST_READOUTS
 from qjax._backends.general.rows import CircuitRows
 from qjax._backends.general.rule import GeneralRule, RunJob
@@ -32,6 +33,8 @@ _NARROWEST_CONE, _CONE_STEP = 12, 4
 _FEWEST_WIRES_SAVED = 3
 _LONGEST_KEPT_VECTOR = 1 << 12
 _NO_STATE = np.ones(1, np.float32)
+# A program of `with_angles` lasts from call to call, and so its rows are made and charged once.
+_CHARGED_ROWS: weakref.WeakSet[CircuitRows] = weakref.WeakSet()
 
 
 def general_rule(
@@ -85,7 +88,12 @@ def _rule(
         return None
     states = () if initial is None else np.shape(initial)[:-1]
     num_coefficients = len(numbers.coefficients) if numbers else 0
-    return GeneralRule(job, states, num_coefficients, account, run_compiled, rows)
+    rule = GeneralRule(job, states, num_coefficients, account, run_compiled, rows)
+    # This is charged even if the call goes on to be compiled, or each later one would repeat it.
+    if rows not in _CHARGED_ROWS:
+        _CHARGED_ROWS.add(rows)
+        LEDGER.charge(account, making_time(len(rows)), rule.price(is_backward=False))
+    return rule
 
 
 def _is_read_on_host(job: Job, operands: list[Any], initial: Any, numbers: Any) -> bool:

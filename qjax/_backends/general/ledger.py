@@ -15,9 +15,15 @@ BACKWARD_FACTOR = 2.2  # A backward sweep undoes ψ and λ, and takes the gradie
 _MOST_ACCOUNTS = 4096
 
 
-def rows_time(rows: int, amplitudes: int) -> float:
+def making_time(rows: int) -> float:
+    """Of writing a program as rows, which a compiled one never needs."""
+    return 3e-6 * rows
+
+
+def rows_time(rows: int, num_sparse: int, amplitudes: int) -> float:
     """Of a run of rows, forward. `amplitudes` counts those of every column."""
-    return 1e-4 + rows * (1e-6 + 2e-9 * amplitudes)
+    passes = rows - 0.75 * num_sparse  # A sparse row takes a quarter of a pass.
+    return 1e-4 + 1e-6 * rows + 2e-9 * passes * amplitudes
 
 
 def windows_time(windows: int, rows: int, amplitudes: int) -> float:
@@ -25,13 +31,16 @@ def windows_time(windows: int, rows: int, amplitudes: int) -> float:
     return 3e-4 + 5e-6 * rows + windows * (3e-5 + 1.4e-9 * amplitudes)
 
 
-def words_time(passes: int, amplitudes: int) -> float:
-    return passes * (3e-6 + 2e-9 * amplitudes)
+def words_time(calls: int, passes: int, amplitudes: int) -> float:
+    return 1e-4 * calls + passes * (3e-6 + 2e-9 * amplitudes)
 
 
-def compile_time(rows: int, is_backward: bool) -> float:
-    """Most of it is XLA's, which a long circuit does not add to. The rest is planning."""
-    return (1.9 if is_backward else 0.7) + 1.5e-4 * rows
+def compile_time(operations: int, is_backward: bool) -> float:
+    """Most of it is XLA's, which a long circuit does not add to. The rest is planning.
+
+    A loop's body is planned once, so its `operations` count once.
+    """
+    return (1.5 if is_backward else 0.65) + 5e-5 * operations
 
 
 class Ledger:

@@ -6,17 +6,18 @@ that few shapes occur.
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from qjax._arrays.cpu_fence import cpu_fence
 from qjax._arrays.indexing import outer_xor
 from qjax._arrays.sums import long_dot
-from qjax._arrays.xla import HIGHEST, take_rows
-from qjax._backends.general.rows import open_row
+from qjax._arrays.xla import HIGHEST, in_place, put_rows, take_rows
+from qjax._backends.general.rows import SPARSE_BITS, has_sparse_rows, is_sparse, open_row
 from qjax._caching import bounded_jit
 from qjax._circuit.words import signed
 
@@ -49,45 +50,101 @@ def _for_columns(array: np.ndarray, dtype: np.dtype, state: np.ndarray) -> np.nd
 # Rows
 
 
-def _open(masks: Array, state: Array) -> tuple[Array, Array, Array]:
-    """Each amplitude's partner, whether the row touches it, and whether it is odd."""
+class _Reading(NamedTuple):
+    """The amplitudes that a row reads, whose index is the second axis from the end."""
+
+    own: Array
+    partners: Array
+    is_touched: Array
+    is_odd: Array
+
+    def mixed(self, factors: Array) -> Array:
+        """What the row makes of them."""
+        by_parity = lax.expand_dims(factors, range(2, 1 + self.own.ndim))
+        own, other = (jnp.where(self.is_odd, odd, even) for even, odd in by_parity)
+        return jnp.where(self.is_touched, own * self.own + other * self.partners, self.own)
+
+    def halves(self) -> tuple["_Reading", "_Reading"]:
+        first, second = zip(*(jnp.split(array, 2, axis=-2) for array in self))
+        return _Reading(*first), _Reading(*second)
+
+    def slope(self, phase: Array, dual: Array) -> Array:
+        """`Re⟨λ|phase · word|ψ⟩`, from the same amplitudes of λ."""
+        terms = (dual.conj() * (phase * self.partners)).real
+        terms = jnp.where(self.is_touched, jnp.where(self.is_odd, -terms, terms), 0)
+        return terms.reshape(-1, terms.shape[-1]).sum(axis=0)
+
+
+def _read_all(masks: Array, state: Array) -> _Reading:
     index = lax.iota(jnp.uint32, len(state))
     partners, is_touched, is_odd = open_row(jnp.unstack(masks), index, jnp)
-    return take_rows(state, partners), is_touched[:, None], is_odd[:, None]
+    return _Reading(state, take_rows(state, partners), is_touched[:, None], is_odd[:, None])
 
 
-def _apply_row(masks: Array, factors: Array, state: Array) -> Array:
-    partners, is_touched, is_odd = _open(masks, state)
-    own, other = (jnp.where(is_odd, pair[1][None], pair[0][None]) for pair in factors)
-    return jnp.where(is_touched, own * state + other * partners, state)
+def _read_sparse(masks: Array, state: Array) -> tuple[Array, _Reading]:
+    """The indices that a sparse row touches, as two halves that are partners, and their reading."""
+    flip, _, tested, value = masks
+    index = lax.iota(jnp.uint32, len(state) >> SPARSE_BITS)
+    for _ in range(SPARSE_BITS):  # Each pass opens a gap at one tested bit, from the lowest up.
+        higher = tested & (tested - 1)
+        below = index & ((tested ^ higher) - 1)
+        index, tested = ((index ^ below) << 1) | below, higher
+    # Behind the fences, the reads finish first, and the writes can then be in place.
+    index = cpu_fence(jnp.stack([index | value, (index | value) ^ flip]))
+    own = cpu_fence(take_rows(state, index))
+    _, is_touched, is_odd = open_row(jnp.unstack(masks), index, jnp)
+    return index, _Reading(own, own[::-1], is_touched[..., None], is_odd[..., None])
 
 
-def _slope(masks: Array, phase: Array, state: Array, dual: Array) -> Array:
-    """`Re⟨λ|phase · word|ψ⟩`."""
-    partners, is_touched, is_odd = _open(masks, state)
-    terms = (dual.conj() * (phase * partners)).real
-    return jnp.where(is_touched, jnp.where(is_odd, -terms, terms), 0).sum(axis=0)
+def _by_density(masks: Array, size: int, dense: Any, sparse: Any, carry: Any) -> Any:
+    """`sparse(carry)` if the row runs as a sparse one, and otherwise `dense(carry)`."""
+    if not has_sparse_rows(size):
+        return dense(carry)
+    row_is_sparse = is_sparse(masks, jnp)
+    return in_place(dense, in_place(sparse, carry, row_is_sparse), ~row_is_sparse)
 
 
 @bounded_jit()
 def _forward_rows(count: Array, masks: Array, factors: Array, state: Array) -> Array:
-    return _loop(count, lambda row, state: _apply_row(masks[row], factors[row], state), state)
+    def apply(row: Array, state: Array) -> Array:
+        def dense(state: Array) -> Array:
+            return _read_all(masks[row], state).mixed(factors[row])
+
+        def sparse(state: Array) -> Array:
+            index, reading = _read_sparse(masks[row], state)
+            return put_rows(state, index, reading.mixed(factors[row]))
+
+        return _by_density(masks[row], len(state), dense, sparse, state)
+
+    return _loop(count, apply, state)
 
 
 @bounded_jit()
 def _backward_rows(count: Array, masks: Array, factors: Array, phases: Array, pair: Array) -> Any:
     """`pair` is ψ and then λ, as one state with a further wire, so one pass undoes both."""
 
+    # A rotation commutes with its word, so the slope is the same on either side of it.
     def undo(row: Array, carry: Any) -> Any:
-        pair, slopes = carry
-        pair = _apply_row(masks[row], factors[row], pair)
-        # A rotation commutes with its word, so the slope is the same on either side of it.
-        slope = lax.cond(
-            phases[row] != 0,
-            lambda: _slope(masks[row], phases[row], *jnp.split(pair, 2)),
-            lambda: slopes[0],
-        )
-        return pair, lax.dynamic_update_index_in_dim(slopes, slope, row, 0)
+        def dense(carry: Any) -> Any:
+            pair, slopes = carry
+            pair = _read_all(masks[row], pair).mixed(factors[row])
+
+            def slope() -> Array:
+                state, dual = jnp.split(pair, 2)
+                return _read_all(masks[row], state).slope(phases[row], dual)
+
+            found = lax.cond(phases[row] != 0, slope, lambda: slopes[0])
+            return pair, lax.dynamic_update_index_in_dim(slopes, found, row, 0)
+
+        def sparse(carry: Any) -> Any:
+            pair, slopes = carry
+            index, reading = _read_sparse(masks[row], pair)
+            of_state, of_dual = reading.halves()
+            found = of_state.slope(phases[row], of_dual.own)
+            pair = put_rows(pair, index, reading.mixed(factors[row]))
+            return pair, lax.dynamic_update_index_in_dim(slopes, found, row, 0)
+
+        return _by_density(masks[row], len(pair) // 2, dense, sparse, carry)
 
     return _loop(count, undo, (pair, jnp.zeros((PAGE, pair.shape[1]), np.finfo(pair.dtype).dtype)))
 

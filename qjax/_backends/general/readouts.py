@@ -29,6 +29,7 @@ class HostNumbers(NamedTuple):
 class HostReadout(abc.ABC):
     shape: tuple[int, ...]  # of one state's result
     passes: int = 1  # over the state, which a result takes
+    calls: int = 0  # of the programs for words, among which the passes are shared out
 
     @abc.abstractmethod
     def read(self, state: np.ndarray, numbers: HostNumbers) -> np.ndarray: ...
@@ -81,6 +82,7 @@ class _HostMeans(HostReadout):
         self._groups = word_rows(readout.observables, wires, width)
         self.shape = (self._count,) if readout.is_list else ()
         self.passes = sum(len(group.masks) for group in self._groups)
+        self.calls = len(self._groups)
 
     def read(self, state: np.ndarray, numbers: HostNumbers) -> np.ndarray:
         totals = np.zeros((self._count, state.shape[1]))
@@ -111,6 +113,7 @@ class _HostVariances(HostReadout):
         self._each = [word_rows([observable], wires, width) for observable in readout.observables]
         self.shape = (len(self._each),) if readout.is_list else ()
         self.passes = sum(2 + len(group.masks) for groups in self._each for group in groups)
+        self.calls = sum(2 + len(groups) for groups in self._each)
 
     def read(self, state: np.ndarray, numbers: HostNumbers) -> np.ndarray:
         variances = np.zeros((len(self._each), state.shape[1]))

@@ -4,6 +4,8 @@ A row touches the amplitudes i whose `tested` bits, or whose partner's, equal `v
 parity of `i & signs`, it makes `ψ[i] ↦ own[p] ψ[i] + other[p] ψ[i ^ flip]`. That covers a Pauli
 rotation, a rotation between two basis states, and any one-wire matrix, each with any controls.
 
+A sparse row, such as a double excitation, touches only an eighth of them, and reads no others.
+
 A wider matrix has a row too, but that only names its wires: it runs in a window.
 """
 
@@ -27,6 +29,8 @@ from qjax._program.lowering import LoweredProgram
 from qjax._program.operations import AnyAction, Op, all_ops, count_ops, unroll
 
 WINDOW_WIRES = 4
+SPARSE_BITS = 4  # that a sparse row tests, as a double excitation does
+_SMALLEST_SPARSE_STATE = 1 << 12  # amplitudes
 # Past this many, making rows in Python takes about as long as planning would.
 MOST_ROWS = 50_000
 _MOST_TABLE_WIRES = 10  # of a multiplexer or a table of phases, which has a row for each entry
@@ -68,6 +72,17 @@ def open_row(masks: Sequence[Any], index: Any, xp: Any) -> tuple[Any, Any, Any]:
     flip, signs, tested, value = masks
     is_touched = (index & tested == value) | ((index ^ flip) & tested == value)
     return index ^ flip, is_touched, signed(1, index, signs, 0, 0, xp) < 0
+
+
+def is_sparse(masks: Any, xp: Any) -> Any:
+    """For each row, whether it mixes just two basis states of `SPARSE_BITS` wires."""
+    flip, tested = masks[..., 0], masks[..., 2]
+    return (xp.bitwise_count(tested) == SPARSE_BITS) & (flip != 0) & (flip & tested == flip)
+
+
+def has_sparse_rows(size: int) -> bool:
+    """Whether a state of `size` repays compiling a second way to run them."""
+    return size >= _SMALLEST_SPARSE_STATE
 
 
 def word_row(letters: Sequence[tuple[int, str]], num_wires: int, speed: float = 0.0) -> Row:

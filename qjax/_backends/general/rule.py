@@ -79,7 +79,7 @@ class GeneralRule(HostRule):
     # What it costs
 
     def _runs(self, per_sample: Sequence[bool], columns: int) -> list[Run]:
-        own, _, _ = self._parts(per_sample)
+        own = per_sample[: len(self.job.program.operands)]
         return _scheduled(self.rows, tuple(own), padded(columns))
 
     def fits(self, samples: int) -> bool:
@@ -101,7 +101,8 @@ class GeneralRule(HostRule):
             return math.inf
         amplitudes = padded(columns) << self.rows.width
         circuit_time = sweep_time(self._runs(per_sample, columns), amplitudes, is_backward)
-        return ledger.SWEEP + circuit_time + ledger.words_time(self._readout.passes, amplitudes)
+        readout_time = ledger.words_time(self._readout.calls, self._readout.passes, amplitudes)
+        return ledger.SWEEP + circuit_time + readout_time
 
     def price(self, is_backward: bool) -> float:
         return ledger.compile_time(self.rows.written, is_backward)

@@ -8,7 +8,7 @@ import numpy as np
 
 from qjax._backends.general import ledger
 from qjax._backends.general.programs import WINDOW_PAGE
-from qjax._backends.general.rows import WINDOW_WIRES, CircuitRows
+from qjax._backends.general.rows import WINDOW_WIRES, CircuitRows, has_sparse_rows, is_sparse
 
 _LOOKAHEAD_A_WIRE = 6  # rows: a few layers of a layered circuit
 _TYPICAL_WINDOW_ROWS = 12
@@ -23,6 +23,13 @@ class Window(NamedTuple):
 
 class RowRun(NamedTuple):
     rows: np.ndarray
+    num_sparse: int
+
+    @classmethod
+    def of(cls, rows: CircuitRows, chosen: np.ndarray) -> "RowRun":
+        if not has_sparse_rows(1 << rows.width):
+            return cls(chosen, 0)
+        return cls(chosen, int(is_sparse(rows.table["masks"][chosen], np).sum()))
 
 
 class WindowRun(NamedTuple):
@@ -36,7 +43,7 @@ def sweep_time(runs: list[Run], amplitudes: int, is_backward: bool) -> float:
     seconds = 0.0
     for run in runs:
         if isinstance(run, RowRun):
-            seconds += ledger.rows_time(len(run.rows), amplitudes)
+            seconds += ledger.rows_time(len(run.rows), run.num_sparse, amplitudes)
         else:
             rows = sum(len(window.rows) for window in run.windows)
             seconds += ledger.windows_time(len(run.windows) + 1, rows, amplitudes)
@@ -45,13 +52,15 @@ def sweep_time(runs: list[Run], amplitudes: int, is_backward: bool) -> float:
 
 def schedule(rows: CircuitRows, is_per_sample: np.ndarray, columns: int) -> list[Run]:
     """The runs that take the least time. A window holds no row that `is_per_sample`."""
-    one_by_one: list[Run] = [RowRun(np.arange(len(rows)))]
-    amplitudes = columns << rows.width
     if rows.matrices:
         return _with_windows(rows, is_per_sample)
+    every_row, amplitudes = RowRun.of(rows, np.arange(len(rows))), columns << rows.width
+    one_by_one: list[Run] = [every_row]
     plain_time = sweep_time(one_by_one, amplitudes, is_backward=False)
     # Scheduling takes time too, so it is tried only where typical windows would gain.
-    typical_time = ledger.windows_time(1 + len(rows) // _TYPICAL_WINDOW_ROWS, len(rows), amplitudes)
+    # A sparse row fills a window by itself.
+    typical_windows = 1 + max(every_row.num_sparse, len(rows) // _TYPICAL_WINDOW_ROWS)
+    typical_time = ledger.windows_time(typical_windows, len(rows), amplitudes)
     if plain_time < typical_time or columns > MOST_WINDOW_COLUMNS:
         return one_by_one
     fused = _with_windows(rows, is_per_sample)
@@ -63,7 +72,7 @@ def _with_windows(rows: CircuitRows, is_per_sample: np.ndarray) -> list[Run]:
     runs: list[Run] = []
     while pending.rows:
         if not pending.fits_window[pending.rows[0]]:
-            runs.append(RowRun(np.array(pending.take_unfit())))
+            runs.append(RowRun.of(rows, np.array(pending.take_unfit())))
             continue
         last = runs[-1] if runs else None
         if not isinstance(last, WindowRun) or len(last.windows) == WINDOW_PAGE - 1:
