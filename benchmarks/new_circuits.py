@@ -40,7 +40,7 @@ def random_circuit(rng, wires, layers, scattered=False):
 
 
 def random_excitations(rng, wires, layers):
-    """Half of the wires filled, and then as many double excitations a layer, on random wires."""
+    """X on half of the wires, and then as many double excitations a layer, on random wires."""
     gates = [("X", (), wire) for wire in range(wires // 2)]
     for angle in rng.uniform(0, 2 * np.pi, layers * (wires // 2)).tolist():
         gates.append(("DoubleExcitation", (angle,), tuple(rng.permutation(wires)[:4].tolist())))

@@ -123,8 +123,8 @@ def _forward_rows(count: Array, masks: Array, factors: Array, state: Array) -> A
 def _backward_rows(count: Array, masks: Array, factors: Array, phases: Array, pair: Array) -> Any:
     """`pair` is ψ and then λ, as one state with a further wire, so one pass undoes both."""
 
-    # A rotation commutes with its word, so the slope is the same on either side of it.
     def undo(row: Array, carry: Any) -> Any:
+        # A rotation commutes with its word, so the slope is the same on either side of it.
         def dense(carry: Any) -> Any:
             pair, slopes = carry
             pair = _read_all(masks[row], pair).mixed(factors[row])
