@@ -20,6 +20,7 @@ from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.tracing import Skeleton, split_traced
 from qjax._circuit.values import is_traced, widen
+from qjax._dynamic.methods import is_dynamic
 from qjax._shots.shift_rules import Spectrum, separate_angles, shift_table
 
 if TYPE_CHECKING:
@@ -137,7 +138,8 @@ def _metric_by_shifts(family: Family, flat: Array) -> Array | None:
 
     def traced_angles(flat: Array) -> list[Array]:
         source = family(flat)
-        if not isinstance(source, Circuit):
+        # A shift rule is for a state that is linear in each gate, and a post-selected one is not.
+        if not isinstance(source, Circuit) or is_dynamic(source):
             return []
         circuit, rules = separate_angles(source)
         leaves, skeleton = split_traced(circuit)

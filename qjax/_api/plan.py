@@ -23,7 +23,7 @@ from qjax._circuit.actions import NO_BASIS
 from qjax._circuit.circuit import Circuit, check_circuit
 from qjax._circuit.mixed import batch_shape
 from qjax._circuit.wires import as_count
-from qjax._dynamic.methods import make_static
+from qjax._dynamic.methods import choose_method
 from qjax._readout.amplitudes import Amplitudes, ReducedDensity
 from qjax._readout.moments import Means
 from qjax._readout.observables import (
@@ -151,7 +151,7 @@ def plan(
             observables, is_list = list_observables(observable, circuit.num_wires)
             sums, _ = pack_observables(observables)
             readout, measured = Means(sums, is_list), measured_bases(observables)
-        static = make_static(simulation, measured, readout)
+        static = choose_method(simulation, measured, readout)
         methods.append(static.method)
         if observable is None and not static.simulation.is_mixed:
             return static.simulation.job(Amplitudes())

@@ -25,7 +25,7 @@ from qjax._circuit.wires import (
     check_in_range,
     is_sequence,
 )
-from qjax._dynamic.methods import Output, is_dynamic, make_static
+from qjax._dynamic.methods import Output, choose_method, is_dynamic, make_static
 from qjax._readout.amplitudes import Amplitudes, ReducedDensity
 from qjax._readout.final_state import Readout
 from qjax._readout.moments import Means, Variances
@@ -67,7 +67,7 @@ def state(
     """
     simulation = check_source(circuit, initial, dtype, precision, mesh, any_rows=True)
     every_wire = dict.fromkeys(range(simulation.circuit.num_wires), NO_BASIS)
-    static = make_static(simulation, every_wire, ReducedDensity(()))
+    static = choose_method(simulation, every_wire, ReducedDensity(()))
     if static.simulation.is_mixed or static.method == "extra wires":
         raise mixed_state_error(simulation)
     amplitudes = static.simulation.run(Amplitudes())
@@ -182,12 +182,12 @@ def variance(
     observables, is_list = list_observables(observable, simulation.circuit.num_wires)
     readout, measured, numbers = _moments(Variances, simulation, observables)
     static = make_static(simulation, measured, readout)
-    found = static.simulation.run(readout, measured, numbers)
+    simulation = static.simulation
     if static.postselects:
-        sums = static.simulation.run(*_moments(Means, simulation, [*observables, I(0)]))
-        chance = static.checked_chance(sums[..., -1:])
-        # The kept runs have a norm of `chance`, which scales ⟨H²⟩ once and ⟨H⟩² twice.
-        found = found / chance - (sums[..., :-1] / chance) ** 2 * (1 - chance)
+        # Correcting for the norm afterwards would lose a small variance beside a large mean.
+        chance = static.checked_chance(simulation.run(*_moments(Means, simulation, I(0))))
+        simulation = static.rescaled(chance, wire=min(measured, default=0))
+    found = simulation.run(readout, measured, numbers)
     return found if is_list else found[..., 0]
 
 
@@ -243,7 +243,7 @@ def probs(
         chances = static.simulation.run(*static.marginals())
     else:
         chances = average_trajectories(key, trajectories, static.simulation, *static.marginals())
-    return static.spread(static.normalised(chances))
+    return static.normalised(static.spread(chances))
 
 
 def reduced_state(source: Source, wires: WiresLike, owner: str) -> Array:

@@ -13,7 +13,7 @@ from qjax._api.arguments import Initial, Source, check_source
 from qjax._api.run import OutputsLike, measured_outputs
 from qjax._circuit.values import as_bits, check_key, is_traced
 from qjax._circuit.wires import as_count
-from qjax._dynamic.methods import is_cheaper_by_shots, make_static
+from qjax._dynamic.methods import choose_method, is_cheaper_by_shots
 from qjax._dynamic.shot_by_shot import sample_shot_by_shot
 from qjax._readout.amplitudes import Marginals
 from qjax._sharding.mesh import split_of
@@ -49,7 +49,7 @@ def sample(
     shots = as_count(shots, "shots", minimum=1)
     simulation = check_source(source, initial, dtype, precision, mesh)
     outputs = measured_outputs(wires, simulation.circuit.num_wires)
-    static = make_static(simulation, {}, outputs=outputs)
+    static = choose_method(simulation, {}, outputs=outputs)
     if is_cheaper_by_shots(simulation, static, shots):
         bits = sample_shot_by_shot(key, simulation, outputs, shots)
         if not is_traced(bits) and (np.asarray(bits) < 0).any():
@@ -59,7 +59,7 @@ def sample(
             )
         return bits
 
-    simulation, chosen = static.simulation, static.wires
+    simulation, chosen = static.widened().simulation, static.wires
     # On a mesh each device draws from its own part, so every wire is read there.
     read = chosen if simulation.mesh is None else tuple(range(simulation.circuit.num_wires))
     weights = simulation.run(Marginals(read), dict.fromkeys(read, "Z"))
@@ -70,7 +70,7 @@ def sample(
         bits, possible = draw_split(mesh, split_of(mesh), key, weights, shots, chosen)
     if not is_traced(possible) and not possible:
         raise ValueError("source must have a finite norm above zero to be sampled, but has not.")
-    return static.columns(bits)
+    return static.columns(bits, weights)
 
 
 def counts(bits: ArrayLike) -> dict[str, int]:

@@ -7,10 +7,10 @@ outcome copied to an *extra wire*, which is never again anything but a control.
 
 from collections.abc import Iterable
 
-from qjax._arrays.planes import MAX_WIRES
 from qjax._circuit.channels import PhaseFlip, Reset
 from qjax._circuit.gates import CNOT, X
 from qjax._circuit.nodes import Node
+from qjax._circuit.wires import MAX_CIRCUIT_WIRES
 from qjax._dynamic.liveness import Names
 
 # A wire; or "0" or "1", for a bit that has that value in every run.
@@ -18,7 +18,7 @@ Place = int | str
 
 
 class NoRoomError(Exception):
-    """A pure state cannot hold all the extra wires."""
+    """A pure circuit would have too many extra wires, or too many unrolled passes."""
 
 
 class BitStore:
@@ -83,7 +83,7 @@ class BitStore:
 
     def new_wire(self, live: Names, taken: Iterable[int] = ()) -> int:
         """An extra wire in |0⟩."""
-        if not self.reuses and self.num_wires >= MAX_WIRES:
+        if not self.reuses and self.num_wires >= MAX_CIRCUIT_WIRES:
             raise NoRoomError
         used = {*map(self.places.get, live), *self.homes.values(), *taken}
         free = (wire for wire in range(self._first_extra, self.num_wires) if wire not in used)

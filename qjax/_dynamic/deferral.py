@@ -15,7 +15,7 @@ from qjax._circuit.nodes import Cond, Node, Record, Repeat, one_pass
 from qjax._dynamic.bit_store import BitStore, NoRoomError, Place
 from qjax._dynamic.liveness import Names, live_after_each, live_before
 
-_MOST_PASSES = 1000  # that are unrolled, to keep a loop that measures pure
+_MOST_PASSES = 1000  # that are unrolled, to keep nested loops that measure pure
 _PROJECTORS = np.diag([1, 0]), np.diag([0, 1])
 
 
@@ -42,7 +42,7 @@ def defer(
 ) -> Deferred:
     """For a readout of the wires `measured`, in those bases, and of `bits`.
 
-    Unless it `reuses` wires, it adds no channel, and raises `NoRoomError` if that is too wide.
+    Unless it `reuses` wires, it adds no channel, and raises `NoRoomError` if that is too large.
     """
     store = BitStore(circuit.num_wires, from_zero, reuses)
     writer = _Writer(store)
@@ -73,7 +73,9 @@ def is_measurement(gate: Gate) -> bool:
 
 class _Writer:
     def __init__(self, store: BitStore) -> None:
-        self._store, self._depth = store, 0
+        self._store = store
+        self._depth = 0  # how many conditions are open
+        self._passes = 1  # of the loops that are being unrolled, all multiplied
         self.postselects = False
 
     def write(self, nodes: Sequence[Node], after: Names, guard: _Guard) -> None:
@@ -138,14 +140,22 @@ class _Writer:
     # Measurements
 
     def _record(self, wires: Sequence[int], record: Record, live: Names, guard: _Guard) -> None:
-        if not wires:  # It clears its bits, which no branch does.
-            self._store.places.update(dict.fromkeys(record.bits, "0"))
+        if not wires:
+            for name in record.bits:
+                self._clear(name, live, guard)
             return
         # The bits' old values are not read again, unless the guard keeps them.
         for name in set(record.bits) - guard.kept:
             self._store.places.pop(name, None)
         for wire, name, outcome in zip(wires, record.bits, record.postselect):
             self._measure(wire, name, record.reset, outcome, live, guard)
+
+    def _clear(self, name: str, live: Names, guard: _Guard) -> None:
+        place: Place = "0"
+        if self._old_place(name, guard) != "0":
+            place = self._store.new_wire(live)
+            self._keep_in_other_runs(name, place, guard)
+        self._store.places[name] = place
 
     def _measure(
         self,
@@ -183,11 +193,20 @@ class _Writer:
         self._write_guarded(X(target), guard, also=wire)
         if resets:
             self._write_guarded(X(wire), guard, also=target)
-        if name in guard.kept and (old := store.places.get(name, "0")) != "0":
-            # Added always, and again under the guard, it is added only in the other runs.
-            self._write_guarded(X(target), _ALWAYS, also=old)
-            self._write_guarded(X(target), guard, also=old)
+        if name is not None:
+            self._keep_in_other_runs(name, target, guard)
         return target
+
+    def _old_place(self, name: str, guard: _Guard) -> Place:
+        """Of a bit that a branch overwrites. It is "0" if the other runs do not read the bit."""
+        return self._store.places.get(name, "0") if name in guard.kept else "0"
+
+    def _keep_in_other_runs(self, name: str, target: int, guard: _Guard) -> None:
+        """Copies a bit's old value to an extra wire, in the runs that skip the branch."""
+        old = self._old_place(name, guard)
+        # Added always, and again under the guard, it is added only in the other runs.
+        self._write_guarded(X(target), _ALWAYS, also=old)
+        self._write_guarded(X(target), guard, also=old)
 
     # Blocks
 
@@ -254,8 +273,10 @@ class _Writer:
                 self._prepare(gate, live, is_guarded)
 
     def _unroll(self, loop: Repeat, live: Names, guard: _Guard) -> None:
-        if loop.times > _MOST_PASSES:
+        outer_passes, self._passes = self._passes, self._passes * loop.times
+        if self._passes > _MOST_PASSES:
             raise NoRoomError
         between = live | live_before(loop.body, live)
         for index in range(loop.times):
             self.write(one_pass(loop, index), between if index + 1 < loop.times else live, guard)
+        self._passes = outer_passes

@@ -16,6 +16,7 @@ from qjax._backends.density.backend import peak_size
 from qjax._backends.protocol import Job
 from qjax._circuit.circuit import Circuit, all_gates, structure_of
 from qjax._circuit.gate import Gate
+from qjax._circuit.gates import Operator
 from qjax._circuit.mixed import DensityMatrix
 from qjax._circuit.nodes import Cond, Node
 from qjax._circuit.unitarity import settle_unitarity
@@ -37,6 +38,7 @@ _DENSITY_PASSES = 3
 # One exact state of the first size costs less than compiling a run for each shot. One of the second
 # takes too much memory, however many shots share it.
 _SMALL_STATE, _LARGE_STATE = 1 << 25, 1 << 28
+_FEW_GATES = 200  # whose rounding errors together stay below `ROUNDINGS`
 _SHOT_PASSES = 2  # A measurement or a branch interrupts the windows of a shot.
 
 
@@ -69,11 +71,14 @@ class Static(NamedTuple):
         zeros = jnp.zeros_like(chances, shape=(*chances.shape[:-1], 1 << len(self.places)))
         return zeros.at[..., index].set(chances)
 
-    def columns(self, bits: Array) -> Array:
-        """From samples of `wires` to samples of the outputs."""
+    def columns(self, bits: Array, weights: Array) -> Array:
+        """From samples of `wires`, which were drawn by `weights`, to samples of the outputs."""
         if self.places == self.wires:
             return bits
-        fixed = jnp.broadcast_to(np.arange(2, dtype=bits.dtype), (*bits.shape[:-1], 2))
+        # With no run to draw, a fixed bit is -1, as the drawn ones are.
+        has_runs = weights.sum(axis=-1)[..., None, None] > 0
+        values = jnp.broadcast_to(np.arange(2, dtype=bits.dtype), (*bits.shape[:-1], 2))
+        fixed = jnp.where(has_runs, values, -1)
         order = list(map([*self.wires, "0", "1"].index, self.places))
         return jnp.concatenate([bits, fixed], axis=-1)[..., np.array(order, int)]
 
@@ -83,9 +88,28 @@ class Static(NamedTuple):
             return chances
         return chances / self.checked_chance(chances.sum(axis=-1, keepdims=True))
 
+    def rescaled(self, chance: Array, wire: int) -> Simulation:
+        """With a start, which may be that of any `wire`, scaled so that the result has norm 1."""
+        circuit, initial = self.simulation.circuit, self.simulation.initial
+        if isinstance(initial, DensityMatrix):
+            initial = jax.tree.map(lambda rho: rho / chance[..., None, None], initial)
+        elif initial is not None:
+            initial = initial * lax.rsqrt(chance)[..., None]
+        else:
+            scale = Operator(lax.rsqrt(chance) * np.eye(2, dtype=chance.dtype), wire, unitary=False)
+            circuit = Circuit.tree_unflatten(circuit.num_wires, (scale, *circuit.gates))
+        return self.simulation._replace(circuit=circuit, initial=initial)
+
+    def widened(self) -> "Static":
+        """With the extra wires, in |0⟩, added to the initial state."""
+        initial = _widened(self.simulation.initial, self.simulation.circuit.num_wires)
+        return self._replace(simulation=self.simulation._replace(initial=initial))
+
     def checked_chance(self, chance: Array) -> Array:
         """The chance that a run is kept. If that is only rounding: an error, or NaN if traced."""
-        rounding = ROUNDINGS * float(jnp.finfo(chance.dtype).eps)
+        # A gate that is repeated rounds the same way each time, so the errors add up.
+        roundings = ROUNDINGS * max(1, self.simulation.circuit.num_gates / _FEW_GATES)
+        rounding = roundings * float(jnp.finfo(chance.dtype).eps)
         # A pure state's probabilities are squares, and so resolve far smaller ones.
         least = rounding if self.method == "density matrix" else rounding**2
         fixed = lax.stop_gradient(chance)
@@ -120,7 +144,21 @@ def make_static(
     outputs: Sequence[Output] = (),
     by_trajectories: bool = False,
 ) -> Static:
-    """The cheapest way to `readout`, of the wires and bases `measured`, or to read `outputs`."""
+    """What `choose_method` gives, ready to run."""
+    return choose_method(simulation, measured, readout, outputs, by_trajectories).widened()
+
+
+def choose_method(
+    simulation: Simulation,
+    measured: Mapping[int, str],
+    readout: Readout | None = None,
+    outputs: Sequence[Output] = (),
+    by_trajectories: bool = False,
+) -> Static:
+    """The cheapest way to `readout`, of the wires and bases `measured`, or to read `outputs`.
+
+    Its initial state lacks the extra wires, with which it could be too large to make.
+    """
     circuit, initial = simulation.circuit, simulation.initial
     bits = [output for output in outputs if isinstance(output, str)]
     if not bits and not is_dynamic(circuit):
@@ -146,29 +184,40 @@ def make_static(
         return candidate(reuses=True)
     if pure.method == "deferred" or pure.simulation.circuit.num_wires <= _FEW_WIRES:
         return pure
+    if simulation.mesh is not None:  # It cannot split a density matrix.
+        return pure
     mixed = candidate(reuses=True)
     # Whoever asks for trajectories has found the exact methods too wide.
     if by_trajectories:
         return mixed
-    is_mixed_cheaper = _DENSITY_PASSES * _state_size(job_of(mixed)) < _state_size(job_of(pure))
-    return mixed if is_mixed_cheaper else pure
+    pure_size = _state_size(job_of(pure))
+    if pure_size > 2 << MAX_WIRES:
+        return mixed
+    return mixed if _DENSITY_PASSES * _state_size(job_of(mixed)) < pure_size else pure
 
 
 def _static(simulation: Simulation, deferred: Deferred, outputs: Sequence[Output]) -> Static:
     extra = deferred.circuit.num_wires - simulation.circuit.num_wires
-    static = simulation._replace(
-        circuit=deferred.circuit, initial=_widened(simulation.initial, extra)
-    )
+    static = simulation._replace(circuit=deferred.circuit)
     method = "density matrix" if static.is_mixed else "extra wires" if extra else "deferred"
     places = tuple(deferred.places[each] if isinstance(each, str) else each for each in outputs)
     return Static(static, method, places, deferred.postselects)
 
 
-def _widened(initial: Any, extra: int) -> Any:
-    """A state with so many more wires, in |0⟩, after its own."""
-    if initial is None or not extra:
+def _widened(initial: Any, num_wires: int) -> Any:
+    """A state with more wires, in |0⟩, after its own."""
+    if initial is None:
+        return None
+    is_matrix = isinstance(initial, DensityMatrix)
+    own_wires = initial.num_wires if is_matrix else np.shape(initial)[-1].bit_length() - 1
+    extra, axes = num_wires - own_wires, 2 if is_matrix else 1
+    if not extra:
         return initial
-    axes = 2 if isinstance(initial, DensityMatrix) else 1
+    if axes * num_wires > MAX_WIRES:
+        raise ValueError(
+            f"initial can have at most {MAX_WIRES // axes} wires, but this circuit's measurements "
+            f"add {extra} to its {own_wires}. Read fewer bits, or use sample from a state vector."
+        )
 
     def with_zeros(array: Any) -> Array:
         gap = (1 << extra) - 1

@@ -39,6 +39,7 @@ from qjax._shots.branches import draw
 
 _CHUNK_REALS = 1 << 18  # which stay in a CPU's cache
 _MOST_TRIES = 1000  # for each shot that a post-selection keeps
+_HEAD_START = 30  # shots, by which the kept ones may lag behind that rate before sampling gives up
 
 
 @dataclass(frozen=True)
@@ -90,9 +91,8 @@ class _Sampler:
         self._chunk = math.ceil(task.shots / math.ceil(task.shots / room))
 
     def sample(self, key: Array, start: Array) -> Array:
-        """Runs chunks until enough shots have been kept."""
+        """Runs chunks until enough shots have been kept, or it is clear that too few are."""
         shots, chunk = self._task.shots, self._chunk
-        most_chunks = min(_MOST_TRIES * math.ceil(shots / chunk), 2**31 - 1)
 
         def add_chunk(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             number, count, found = carry
@@ -102,7 +102,9 @@ class _Sampler:
             return number + 1, count + is_kept.sum(dtype=np.int32), found
 
         def is_short(carry: tuple[Array, Array, Array]) -> Array:
-            return (carry[1] < shots) & (carry[0] < most_chunks)
+            number, count, _ = carry
+            most_chunks = (count.astype(np.float32) + _HEAD_START) * (_MOST_TRIES / chunk)
+            return (count < shots) & (number.astype(np.float32) < most_chunks)
 
         missing = jnp.full((shots, len(self._task.outputs)), -1, np.int32)
         return lax.while_loop(is_short, add_chunk, (jnp.int32(0), jnp.int32(0), missing))[2]
@@ -163,15 +165,24 @@ class _Sampler:
                 matches = [bit == (value == "1") for bit, value in tests if value != "-"]
                 is_taken |= jnp.array([~jnp.zeros_like(is_taken), *matches]).all(axis=0)
             new = self._run(branch.body, runs)
+            # Choosing among all the bits in every branch would take quadratic time to trace.
+            written = {
+                name: jnp.where(is_taken, new.bits[name], old)
+                for name, old in runs.bits.items()
+                if new.bits[name] is not old
+            }
             runs = _Runs(
                 fence_anywhere(jnp.where(is_taken[None], new.planes, runs.planes)),
-                {name: jnp.where(is_taken, new.bits[name], old) for name, old in runs.bits.items()},
+                runs.bits | written,
                 jnp.where(is_taken, new.is_kept, runs.is_kept),
                 new.key,
             )
         return runs
 
     def _repeat(self, loop: Repeat, runs: _Runs) -> _Runs:
+        if not loop.times:
+            return runs
+
         def one(index: Any, runs: _Runs) -> _Runs:
             return self._run(one_pass(loop, index), runs)
 

@@ -70,8 +70,9 @@ def vector_spectra(circuit: Circuit) -> Spectra | None:
         if not all_places and any(map(is_traced, jax.tree.leaves(gate))):
             return None
         for parameter, places in enumerate(all_places):
+            spectrum = _rule(gate, parameter)
             for entry in places.indices().ravel().tolist():
-                spectra[entry] = _rule(gate, parameter)
+                spectra[entry] = spectrum
     return Spectra(tuple(spectra))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import qjax as qj
+from qjax._circuit.measurements import clear_bits
 from qjax._dynamic import methods
 from qjax._dynamic.deferral import defer
 from tests import oracle
@@ -135,6 +136,63 @@ def test_postselection_renormalises_every_result():
             verb(circuit(2 * np.pi))
     means = jax.vmap(lambda t: qj.expval(circuit(t), qj.Z(1)))(jnp.array([0.3, 2 * np.pi]))
     close(means, [np.cos(1), np.nan])
+    impossible = jnp.array([2 * np.pi])
+    assert np.isnan(jax.vmap(lambda t: qj.probs(circuit(t), "m"))(impossible)).all()
+    bits = jax.vmap(lambda t: qj.sample(jax.random.key(0), circuit(t), 2, "m"))(impossible)
+    close(bits, [[[-1], [-1]]])
+
+
+@pytest.mark.general
+@pytest.mark.single
+def test_a_postselected_variance_survives_a_large_mean():
+    circuit = qj.Circuit(2, [qj.RY((0.3, 1.3), (0, 1)), qj.Measure(0, "m", postselect=1)])
+    observable = qj.Z(1) + 1000 * qj.I(0)
+    close(qj.variance(circuit, observable), np.sin(1.3) ** 2, 1e-5)
+    both = qj.variance(circuit, observable, initial=np.eye(4)[[0, 3]])
+    close(both, np.full(2, np.sin(1.3) ** 2), 1e-5)
+
+
+@pytest.mark.general
+@pytest.mark.single
+def test_the_rounding_of_a_deep_circuit_is_not_taken_for_a_rare_outcome():
+    layer = [qj.RY((0.3, 1.1, 2.0), range(3)), qj.RZ(0.7, range(3)), qj.CNOT(qj.ring(3))]
+    there = qj.repeat(lambda: layer, times=1000)
+    circuit = qj.Circuit(3, [there, qj.adjoint(there), qj.Measure(0, "m", postselect=1)])
+    with pytest.raises(ValueError, match="keeps no runs"):
+        qj.probs(circuit)
+
+
+@pytest.mark.general
+def test_the_metric_of_a_postselected_state():
+    def circuit(t):
+        gates = [qj.RY(t, 0), qj.CRY(1.0, (0, 1)), qj.Measure(1, "m", postselect=0)]
+        return qj.Circuit(2, gates)
+
+    # Wire 0 is left at the angle θ with tan θ = cos(1/2) tan(t/2), and the metric is (dθ/dt)².
+    slope = oracle.differences(lambda t: np.arctan(np.cos(0.5) * np.tan(t / 2)), 0.8)
+    close(qj.metric_tensor(circuit, 0.8), [[slope**2]], 1e-8)
+
+
+@pytest.mark.general
+def test_an_imported_circuit_in_a_branch_clears_its_bits_only_there():
+    gates = [qj.H(0), qj.X(1), qj.Measure((0, 1), ("a", "b")), qj.cond("a", clear_bits(["b"]))]
+    close(qj.probs(qj.Circuit(2, gates), ["a", "b"]), [0, 0.5, 0.5, 0])
+
+
+def test_the_choice_of_a_method_builds_nothing_large():
+    start = np.eye(4)[0]
+    assert qj.plan(feedback(np.ones((30, 2))), initial=start).method == "density matrix"
+    inner = qj.repeat(lambda: [qj.RZ(0.1, 0), qj.Measure(0, "m")], times=1000)
+    nested = qj.Circuit(1, [qj.H(0), qj.repeat(lambda: inner, times=1000)])
+    assert qj.plan(nested, observable=qj.Z(0)).method == "density matrix"
+
+
+def test_wide_and_split_circuits_can_take_extra_wires():
+    gates = [qj.H(0), qj.Measure(0, "m"), qj.H(0)]
+    assert qj.plan(qj.Circuit(35, gates), observable=qj.Z(0)).method == "extra wires"
+    mesh = jax.sharding.Mesh(jax.devices()[:2], "wires")
+    many_rounds = feedback(np.ones((16, 2)))
+    assert qj.plan(many_rounds, observable=qj.Z(1), mesh=mesh).method == "extra wires"
 
 
 def test_shot_by_shot_samples_follow_the_exact_distribution(monkeypatch):
@@ -157,7 +215,9 @@ def test_sample_records_more_bits_than_a_state_could_hold():
         [qj.RY(1.0, range(4)), qj.Measure(range(4), names[at : at + 4], reset=True)]
         for at in range(0, 48, 4)
     ]
-    bits = qj.sample(jax.random.key(0), qj.Circuit(4, rounds), 20_000, names)
+    rounds.append(qj.repeat(lambda t: [qj.RY(t, 0), qj.Measure(0, "m0")], np.ones(0)))
+    circuit, start = qj.Circuit(4, rounds), np.eye(16)[0]
+    bits = qj.sample(jax.random.key(0), circuit, 20_000, names, initial=start)
     close(bits.mean(axis=0), np.full(48, np.sin(0.5) ** 2), 0.015)
     close(np.corrcoef(bits.T), np.eye(48), 0.04)
 
