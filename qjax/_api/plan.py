@@ -151,7 +151,7 @@ def plan(
             observables, is_list = list_observables(observable, circuit.num_wires)
             sums, _ = pack_observables(observables)
             readout, measured = Means(sums, is_list), measured_bases(observables)
-        static = choose_method(simulation, measured, readout)
+        static = choose_method(simulation, measured, readout, as_under_jit=True)
         methods.append(static.method)
         if observable is None and not static.simulation.is_mixed:
             return static.simulation.job(Amplitudes())

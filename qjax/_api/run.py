@@ -195,7 +195,7 @@ def measured_outputs(wires: OutputsLike | None, num_wires: int) -> tuple[Output,
     """Wires, and among them the names of bits."""
     if wires is None:
         return tuple(range(num_wires))
-    if isinstance(wires, np.ndarray | Array) and not isinstance(wires.dtype, np.dtypes.StrDType):
+    if isinstance(wires, Array) or (isinstance(wires, np.ndarray) and wires.dtype.kind != "U"):
         items = as_wires(wires, "the measurement")
     else:
         items = tuple(cast(Any, wires)) if is_sequence(wires) else (wires,)

@@ -16,6 +16,11 @@ from qjax._circuit.wires import is_sequence
 ROUNDINGS = 30
 
 
+def is_under_jit() -> bool:
+    """There, and only there, even an operation with no inputs is traced."""
+    return is_traced(jax.lax.iota(np.int32, 1))
+
+
 def is_traced(value: Any) -> bool:
     return isinstance(value, jax.core.Tracer)
 

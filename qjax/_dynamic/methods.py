@@ -20,7 +20,7 @@ from qjax._circuit.gates import Operator
 from qjax._circuit.mixed import DensityMatrix
 from qjax._circuit.nodes import Cond, Node
 from qjax._circuit.unitarity import settle_unitarity
-from qjax._circuit.values import ROUNDINGS, is_traced
+from qjax._circuit.values import ROUNDINGS, is_traced, is_under_jit
 from qjax._circuit.wires import Wires
 from qjax._dynamic.bit_store import NoRoomError, Place
 from qjax._dynamic.deferral import Deferred, defer, is_measurement
@@ -31,8 +31,9 @@ from qjax._readout.final_state import Readout
 
 Output = int | str  # a wire, or the name of a bit
 
-# A pure state of so many wires is cheap, and needs no compiling outside `jit`.
-_FEW_WIRES = 14
+# A pure state of so many wires is cheap enough to keep if it has another advantage. One of the
+# second width costs too little for a density matrix to gain.
+_FEW_WIRES, _TINY_WIRES = 14, 8
 # A density matrix's windows are narrower, and its gradient runs them again from checkpoints.
 _DENSITY_PASSES = 3
 # One exact state of the first size costs less than compiling a run for each shot. One of the second
@@ -145,7 +146,8 @@ def make_static(
     by_trajectories: bool = False,
 ) -> Static:
     """What `choose_method` gives, ready to run."""
-    return choose_method(simulation, measured, readout, outputs, by_trajectories).widened()
+    static = choose_method(simulation, measured, readout, outputs, by_trajectories=by_trajectories)
+    return static.widened()
 
 
 def choose_method(
@@ -153,7 +155,9 @@ def choose_method(
     measured: Mapping[int, str],
     readout: Readout | None = None,
     outputs: Sequence[Output] = (),
+    *,
     by_trajectories: bool = False,
+    as_under_jit: bool = False,
 ) -> Static:
     """The cheapest way to `readout`, of the wires and bases `measured`, or to read `outputs`.
 
@@ -182,18 +186,19 @@ def choose_method(
         pure = candidate(reuses=False)
     except NoRoomError:
         return candidate(reuses=True)
-    if pure.method == "deferred" or pure.simulation.circuit.num_wires <= _FEW_WIRES:
+    # A mesh cannot split a density matrix.
+    if pure.method == "deferred" or simulation.mesh is not None:
         return pure
-    if simulation.mesh is not None:  # It cannot split a density matrix.
+    # A pure state needs no compiling outside `jit`, no trajectories, and resolves rarer outcomes.
+    has_advantage = not (as_under_jit or is_under_jit()) or by_trajectories or pure.postselects
+    if pure.simulation.circuit.num_wires <= (_FEW_WIRES if has_advantage else _TINY_WIRES):
         return pure
     mixed = candidate(reuses=True)
     # Whoever asks for trajectories has found the exact methods too wide.
-    if by_trajectories:
+    if by_trajectories or pure.simulation.circuit.num_wires > MAX_WIRES:
         return mixed
-    pure_size = _state_size(job_of(pure))
-    if pure_size > 2 << MAX_WIRES:
-        return mixed
-    return mixed if _DENSITY_PASSES * _state_size(job_of(mixed)) < pure_size else pure
+    is_mixed_cheaper = _DENSITY_PASSES * _state_size(job_of(mixed)) < _state_size(job_of(pure))
+    return mixed if is_mixed_cheaper else pure
 
 
 def _static(simulation: Simulation, deferred: Deferred, outputs: Sequence[Output]) -> Static:

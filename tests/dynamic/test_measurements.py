@@ -110,6 +110,7 @@ def test_many_rounds_of_feedback_stay_a_loop_on_a_density_matrix(rng):
     assert plan.state_bytes <= 8 * 4**3
     assert [step.times for step in plan.steps if step.body] == [5000]
     assert qj.plan(feedback(np.ones((3, 2))), observable=qj.Z(1)).method == "extra wires"
+    assert qj.plan(feedback(np.ones((10, 2))), observable=qj.Z(1)).method == "density matrix"
 
     template, specs = feedback(np.ones((40, 2))), feedback_specs(40)
     check_gradient(
@@ -187,12 +188,12 @@ def test_the_choice_of_a_method_builds_nothing_large():
     assert qj.plan(nested, observable=qj.Z(0)).method == "density matrix"
 
 
-def test_wide_and_split_circuits_can_take_extra_wires():
-    gates = [qj.H(0), qj.Measure(0, "m"), qj.H(0)]
-    assert qj.plan(qj.Circuit(35, gates), observable=qj.Z(0)).method == "extra wires"
+def test_a_split_state_takes_extra_wires_however_many():
     mesh = jax.sharding.Mesh(jax.devices()[:2], "wires")
-    many_rounds = feedback(np.ones((16, 2)))
-    assert qj.plan(many_rounds, observable=qj.Z(1), mesh=mesh).method == "extra wires"
+    wide = qj.Circuit(30, [qj.H(0), qj.Measure(0, "m"), qj.H(0)])
+    for circuit in wide, feedback(np.ones((16, 2))):
+        assert qj.plan(circuit, observable=qj.Z(0), mesh=mesh).method == "extra wires"
+        assert qj.plan(circuit, observable=qj.Z(0)).method == "density matrix"
 
 
 def test_shot_by_shot_samples_follow_the_exact_distribution(monkeypatch):
