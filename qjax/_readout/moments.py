@@ -1,10 +1,11 @@
 """Means and variances of observables as readouts."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +34,14 @@ class _OfObservables(Readout):
 
     def count_words(self) -> int:
         return count_words(self.observables)
+
+    def without_offsets(self) -> Self:
+        """The same readout, less each observable's *offset*: its multiples of the identity."""
+        rests = tuple(_without_identity(observable)[0] for observable in self.observables)
+        return dataclasses.replace(self, observables=rests)
+
+    def offsets(self, weights: Array) -> Array:
+        return _sum_rows(weights, [_without_identity(each)[1] for each in self.observables])
 
 
 class Means(_OfObservables):
@@ -120,32 +129,35 @@ class Variances(_OfObservables):
         def read_one(observable: Sum) -> Array:
             return read_image(image(state, observable, numbers))
 
-        # Multiples of the identity, the offset, add to the mean alone, so they are never applied.
-        parts = [_without_identity(observable) for observable in self.observables]
-        varying = {owner: rest for owner, (rest, _) in enumerate(parts) if rest}
+        # An offset adds to the mean alone, so it is never applied.
+        rests = self.without_offsets().observables
+        varying = {owner: rest for owner, rest in enumerate(rests) if rest}
         moments = jnp.zeros_like(norm, shape=(count, 2))
         for own, found in read_each(state, varying, numbers, read_image, read_one):
             moments = moments.at[own].add(found)
         spreads, means = moments.T
+        return self.from_spreads(spreads, means, state.exact_norm(), state.keeps_norm, numbers)
 
-        weights = numbers.weights(planes.dtype)
-        offsets = _sum_rows(weights, [rows for _, rows in parts])
-        other_rows = [[row for each in rest for row in each.rows] for rest, _ in parts]
+    def from_spreads(
+        self, spreads: Array, means: Array, norm: Array, keeps_norm: bool, numbers: Numbers
+    ) -> Array:
+        """The variances, from each `⟨(H - m)²⟩` and m of the observables without their offsets."""
+        weights, rests = numbers.weights(spreads.dtype), self.without_offsets().observables
+        other_rows = [[row for each in rest for row in each.rows] for rest in rests]
         sizes = jnp.maximum(_sum_rows(jnp.abs(weights), other_rows) ** 2, spreads + means**2)
-        values = spreads + _norm_term(state, means, offsets, sizes)
+        values = spreads + _norm_term(norm, keeps_norm, means, self.offsets(weights), sizes)
         return values if self.is_list else values[0]
 
 
-def _norm_term(state: FinalState, means: Array, offsets: Array, sizes: Array) -> Array:
+def _norm_term(norm: Array, keeps_norm: bool, means: Array, offsets: Array, sizes: Array) -> Array:
     """`m² N (1 - N)`, for means without their offsets, and the squared size of those parts."""
-    norm = state.exact_norm()
     eps = jnp.finfo(norm.dtype).eps
     # In single precision, 10,000 unitary gates can move a norm by 1e-3, and a state may have come
     # from as many. Where a gate is not unitary, a change of norm is the user's own.
-    slack = 3 * math.sqrt(eps) if state.keeps_norm else _NORM_ROUNDINGS * eps
+    slack = 3 * math.sqrt(eps) if keeps_norm else _NORM_ROUNDINGS * eps
     is_normalised = jnp.abs(norm - 1) < slack
     deficit = (1 - norm) - lax.stop_gradient(jnp.where(is_normalised, 1 - norm, 0))
-    if state.keeps_norm:
+    if keeps_norm:
         # At N = 1 the term is zero, but its gradient is m² along ψ. If unitary gates made ψ, their
         # gradients cancel that and keep only its rounding, which a large offset would make large.
         is_large = (sizes > 0) & (jnp.square(offsets) * eps > _LARGE_OFFSET * sizes)

@@ -196,6 +196,27 @@ def test_observables_of_every_kind_on_a_batch_of_mixed_states(rng):
         close(qj.variance(qj.DensityMatrix(rhos), observables), variances, 1e-9)
 
 
+@pytest.mark.single
+def test_a_variance_with_a_large_offset_and_with_a_trace_that_is_not_1():
+    def variances(x, rho):
+        circuit = qj.Circuit(2, [qj.RY(x[0], 0), qj.CNOT((0, 1)), qj.AmplitudeDamping(x[1], 1)])
+        # The first is read as words, and the second from the density matrix.
+        both = qj.Z(1), qj.Hermitian(np.diag([1.0, -1]), 1)
+        initial = qj.DensityMatrix(rho)
+        return jnp.stack([qj.variance(circuit, z + x[2] * qj.I(0), initial=initial) for z in both])
+
+    def formula(x, trace):
+        z = x[1] + (1 - x[1]) * np.cos(x[0])
+        return trace * (1 - z**2) + trace * (1 - trace) * (z + x[2]) ** 2
+
+    run = jax.jit(lambda x, rho: (variances(x, rho), jax.jacrev(variances)(x, rho)))
+    for offset, trace in (1e4, 1.0), (3.0, 0.5):
+        x = np.array([0.7, 0.2, offset])
+        values, gradients = run(x, np.diag([trace, 0, 0, 0]))
+        close(values, [formula(x, trace)] * 2, 1e-5)
+        close(gradients, [differences(lambda x, t=trace: formula(x, t), x)] * 2, 1e-5)
+
+
 def test_purity_entropy_bloch_vector_and_fidelity(rng):
     other, pure = dense.random_density(rng, 2), oracle.random_state(rng, 2)
     # The last wire stays pure, so ρ has eigenvalues of zero.

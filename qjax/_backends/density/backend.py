@@ -26,6 +26,7 @@ from qjax._circuit.mixed import DensityMatrix
 from qjax._circuit.noise import Noise
 from qjax._circuit.wires import Wires
 from qjax._program.lowering import LoweredProgram, lower
+from qjax._program.operations import all_ops
 from qjax._readout.amplitudes import reduced_density
 
 
@@ -85,7 +86,10 @@ def peak_size(job: Job) -> int:
 @kept_with_first_argument
 def _readout(job: Job) -> MixedReadout:
     assert job.program.measured is not None
-    return mixed_readout(job.readout, tuple(wire for wire, _ in job.program.measured))
+    measured = tuple(wire for wire, _ in job.program.measured)
+    ops = all_ops(lower(job.program).items)
+    keeps_trace = all(op.is_unitary or not op.may_change_norm for op in ops)
+    return mixed_readout(job.readout, measured, keeps_trace)
 
 
 def _first_vector(initial: Any, program: LoweredProgram, job: Job) -> Array:

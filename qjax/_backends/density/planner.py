@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from qjax._arrays.planes import MAX_WIRES
 from qjax._backends.density.grouping import WINDOW_WIRES, Group, Grouper, is_per_sample
 from qjax._backends.density.lifetimes import Join, list_events
 from qjax._backends.density.placement import Placed, place
@@ -61,7 +62,7 @@ def plan_density(
     items, present = _prepared(program), starting_wires(program)
     plans = [DensityPlan(_best_chain(items, present, probe, conditions))]
     if is_probe_shared and probe.size < conditions.batch:
-        plans.append(_heisenberg(items, present, probe, conditions))
+        plans += _heisenberg(items, present, probe, conditions)
     return min(plans, key=lambda plan: _plan_time(plan, conditions))
 
 
@@ -90,7 +91,8 @@ def _best_chain(
 
 def _heisenberg(
     items: Sequence[Item], present: Wires, probe: Probe, conditions: Conditions
-) -> DensityPlan:
+) -> list[DensityPlan]:
+    """That picture's plan, unless the state at the meeting is too wide."""
     early: list[Item] = []  # the per-sample items, and all that must come before them
     late: list[Item] = []
     early_wires: set[int] = set()
@@ -104,6 +106,9 @@ def _heisenberg(
     early.reverse()
     late.reverse()
 
+    if 2 * len(early_wires.union(present)) > MAX_WIRES:
+        return []
+
     inputs = []
     for wires in _halves(early, present):
         own = [item for item in early if _wires_of([item]) <= set(wires)]
@@ -112,7 +117,7 @@ def _heisenberg(
     meeting = inputs[0].probe.wires + inputs[1].probe.wires
     # The main chain's batch is the probe's values.
     main = _best_chain(late, meeting, probe, dataclasses.replace(conditions, batch=probe.size))
-    return DensityPlan(main, tuple(inputs))
+    return [DensityPlan(main, tuple(inputs))]
 
 
 def _halves(items: Sequence[Item], present: Wires) -> tuple[Wires, Wires]:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from qjax._arrays.draws import quotient
 from qjax._arrays.pauli_basis import from_pauli_vector, on_each_wire
 from qjax._arrays.planes import to_planes
 from qjax._backends.density.probes import AllWords, PauliWord, Probe, WordSums
@@ -35,18 +36,70 @@ class MixedReadout(NamedTuple):
     weights: Callable[[Any, np.dtype], Array] = lambda numbers, dtype: jnp.ones(1, dtype)
 
 
-def mixed_readout(readout: Readout, measured: Wires) -> MixedReadout:
+def mixed_readout(readout: Readout, measured: Wires, keeps_trace: bool) -> MixedReadout:
+    """`keeps_trace` says whether all of the program's operations do."""
     if isinstance(readout, Marginals):
-        # Rounding can leave an impossible outcome just below zero, where a logarithm is NaN.
-        def finish(values: Array, _: Any) -> Array:
-            chances = on_each_wire(_FROM_Z, values)
-            return chances - jax.lax.stop_gradient(jnp.minimum(chances, 0))
-
-        return MixedReadout(AllWords(readout.wires, "IZ"), finish)
+        return MixedReadout(
+            AllWords(readout.wires, "IZ"),
+            lambda values, _: _not_negative(on_each_wire(_FROM_Z, values)),
+        )
     if isinstance(readout, ReducedDensity):
         return MixedReadout(AllWords(readout.wires), lambda values, _: from_pauli_vector(values))
-    assert isinstance(readout, Means | Variances)
-    return _by_words(readout) or _by_density_matrix(readout, measured)
+    if isinstance(readout, Means):
+        return _means(readout, measured)
+    assert isinstance(readout, Variances)
+    return _variances(readout, measured, keeps_trace)
+
+
+def _not_negative(values: Array) -> Array:
+    """Rounding can leave a zero just below zero, where a logarithm or a root is NaN."""
+    return values - jax.lax.stop_gradient(jnp.minimum(values, 0))
+
+
+def _means(readout: Means, measured: Wires) -> MixedReadout:
+    sums = readout.observables
+
+    def from_words(values: Array, _: Numbers) -> Array:
+        return values if readout.is_list else values[0]
+
+    def from_matrix(values: Array, numbers: Numbers) -> Array:
+        rho = _Matrix.of(values, measured)
+        return from_words(jnp.stack([rho.times(each, numbers).trace() for each in sums]), numbers)
+
+    terms = _terms(sums)
+    if terms is None or not _are_few(terms, len(terms)):
+        return MixedReadout(AllWords(measured), from_matrix)
+    return _word_sums(terms, len(sums), from_words)
+
+
+def _variances(readout: Variances, measured: Wires, keeps_trace: bool) -> MixedReadout:
+    """As for a pure state, offsets are set aside, since their squares would blur a variance."""
+    sums = readout.without_offsets().observables
+    count = len(sums)
+
+    def from_words(values: Array, numbers: Numbers) -> Array:
+        totals, squares, trace = values[:count], values[count:-1], values[-1]
+        means = quotient(totals, trace)
+        spreads = _not_negative(squares - means * totals)
+        return readout.from_spreads(spreads, means, trace, keeps_trace, numbers)
+
+    def from_matrix(values: Array, numbers: Numbers) -> Array:
+        # The first entry is the trace, without the rounding of a sum over the diagonal.
+        rho, trace = _Matrix.of(values, measured), values[0]
+        means, spreads = [], []
+        for observable in sums:
+            applied = rho.times(observable, numbers)
+            mean = quotient(applied.trace(), trace)
+            residual = rho._replace(planes=applied.planes - mean * rho.planes)
+            spreads.append(residual.times(observable, numbers).trace() - mean * residual.trace())
+            means.append(mean)
+        found = _not_negative(jnp.stack(spreads))
+        return readout.from_spreads(found, jnp.stack(means), trace, keeps_trace, numbers)
+
+    terms = _terms_with_squares(sums)
+    if terms is None:
+        return MixedReadout(AllWords(measured), from_matrix)
+    return _word_sums([*terms, _Term(Word(()), 2 * count, 1.0, ())], 2 * count + 1, from_words)
 
 
 class _Term(NamedTuple):
@@ -58,27 +111,33 @@ class _Term(NamedTuple):
     rows: tuple[int, ...]
 
 
-def _by_words(readout: Means | Variances) -> MixedReadout | None:
-    sums, count = readout.observables, len(readout.observables)
+def _terms(sums: Sequence[Sum]) -> list[_Term] | None:
+    """None if an observable holds an array."""
     if any(product.arrays for each in sums for product in each):
         return None
-    terms = [
+    return [
         _Term(word.without_identities(), owner, 1.0, (row,))
         for owner, each in enumerate(sums)
         for product in each
         for word, row in zip(product.words, product.rows)
     ]
-    budget = len(terms) + _MOST_NEW_WORDS
-    if isinstance(readout, Variances):
-        # A multiple of the identity has no part in a variance, but its square would blur one.
-        varying = [term for term in terms if term.word.letters]
-        by_owner = [list(own) for _, own in itertools.groupby(varying, lambda term: term.owner)]
-        if sum(len(own) ** 2 // 2 for own in by_owner) > _MOST_NEW_WORDS:
-            return None
-        terms = varying + [square for own in by_owner for square in _squared(own, count)]
-    if sum(2 ** sum(letter in "01" for _, letter in term.word.letters) for term in terms) > budget:
+
+
+def _terms_with_squares(sums: Sequence[Sum]) -> list[_Term] | None:
+    """Those of each sum, and then of each one's square. None if there would be too many."""
+    if (terms := _terms(sums)) is None:
         return None
-    return _reading(terms, readout)
+    by_owner = [list(own) for _, own in itertools.groupby(terms, lambda term: term.owner)]
+    if sum(len(own) ** 2 // 2 for own in by_owner) > _MOST_NEW_WORDS:
+        return None
+    found = terms + [square for own in by_owner for square in _squared(own, len(sums))]
+    return found if _are_few(found, len(terms)) else None
+
+
+def _are_few(terms: Sequence[_Term], given: int) -> bool:
+    """Whether they make few more Pauli words than the observables were `given` with."""
+    projectors = (sum(letter in "01" for _, letter in term.word.letters) for term in terms)
+    return sum(2**count for count in projectors) <= given + _MOST_NEW_WORDS
 
 
 def _squared(terms: Sequence[_Term], count: int) -> list[_Term]:
@@ -106,8 +165,9 @@ def _as_paulis(word: Word) -> list[tuple[float, PauliWord]]:
     ]
 
 
-def _reading(terms: Sequence[_Term], readout: Means | Variances) -> MixedReadout:
-    count, is_variance = len(readout.observables), isinstance(readout, Variances)
+def _word_sums(
+    terms: Sequence[_Term], size: int, finish: Callable[[Array, Any], Array]
+) -> MixedReadout:
     # Row -1 is a coefficient of 1. A probe needs a word, so one is added that counts for nothing.
     words: list[PauliWord] = [()]
     rows: list[tuple[int, ...]] = [(-1, -1)]
@@ -117,47 +177,35 @@ def _reading(terms: Sequence[_Term], readout: Means | Variances) -> MixedReadout
             words.append(word)
             owners.append(term.owner)
             factors.append(term.factor * factor)
-            rows.append((*term.rows, -1)[:2])
+            rows.append((*term.rows, -1, -1)[:2])
 
     def weights(numbers: Numbers, dtype: np.dtype) -> Array:
         coefficients = jnp.append(numbers.weights(dtype), np.ones(1, dtype))
         first, second = np.array(rows, np.int32).T
-        found = coefficients[first] * np.array(factors, dtype)
-        return found * coefficients[second] if is_variance else found
+        return coefficients[first] * coefficients[second] * np.array(factors, dtype)
 
-    def finish(values: Array, numbers: Numbers) -> Array:
-        values = values[count:] - values[:count] ** 2 if is_variance else values
-        return values if readout.is_list else values[0]
-
-    size = 2 * count if is_variance else count
     return MixedReadout(WordSums(tuple(words), tuple(owners), size), finish, weights)
 
 
-def _by_density_matrix(readout: Means | Variances, measured: Wires) -> MixedReadout:
-    """Applies each observable to ρ, as to a state whose further wires are ρ's columns."""
-    size = 1 << len(measured)
-    first_column = 1 + max(measured, default=0)
-    wires = (*measured, *range(first_column, first_column + len(measured)))
-    no_gates = LoweredProgram((), wires, (), False, None)
+class _Matrix(NamedTuple):
+    """A matrix on the `measured` wires, held as a state whose further wires are its columns."""
 
-    def trace(planes: Array) -> Array:
-        return planes.reshape(2, size, size)[0].trace()
+    planes: Array
+    measured: Wires
 
-    def one_value(observable: Sum, rho: Array, numbers: Numbers) -> Array:
-        def apply(planes: Array) -> Array:
-            return image(FinalState(planes, no_gates, WHOLE, planes, []), observable, numbers)
+    @classmethod
+    def of(cls, pauli_vector: Array, measured: Wires) -> "_Matrix":
+        return cls(to_planes(from_pauli_vector(pauli_vector).ravel()), measured)
 
-        applied = apply(rho)
-        mean = trace(applied)
-        if isinstance(readout, Means):
-            return mean
-        # This is `Tr (H - m)² ρ`, and then what a trace other than 1 adds to `Tr H²ρ - m²`.
-        residual = applied - mean * rho
-        return trace(apply(residual) - mean * residual) + mean**2 * (1 - trace(rho))
+    def trace(self) -> Array:
+        """Its real part."""
+        size = 1 << len(self.measured)
+        return self.planes.reshape(2, size, size)[0].trace()
 
-    def finish(values: Array, numbers: Numbers) -> Array:
-        rho = to_planes(from_pauli_vector(values).ravel())
-        found = jnp.stack([one_value(each, rho, numbers) for each in readout.observables])
-        return found if readout.is_list else found[0]
-
-    return MixedReadout(AllWords(measured), finish)
+    def times(self, observable: Sum, numbers: Numbers) -> "_Matrix":
+        """With `observable` applied from the left."""
+        first_column = 1 + max(self.measured, default=0)
+        wires = (*self.measured, *range(first_column, first_column + len(self.measured)))
+        no_gates = LoweredProgram((), wires, (), False, None)
+        state = FinalState(self.planes, no_gates, WHOLE, self.planes, [])
+        return self._replace(planes=image(state, observable, numbers))
