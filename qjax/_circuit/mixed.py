@@ -7,6 +7,7 @@ from typing import Any, overload
 
 import jax
 import numpy as np
+from jax import Array
 from jax.typing import ArrayLike
 
 from qjax._circuit.circuit import Circuit, Gates, all_gates, flatten
@@ -69,6 +70,13 @@ def batch_shape(state: Any) -> tuple[int, ...]:
     if isinstance(state, DensityMatrix):
         return np.shape(state.matrix)[:-2]
     return () if state is None else np.shape(state)[:-1]
+
+
+def squared_norm(state: Array | DensityMatrix) -> Array:
+    """Of one state vector, or the trace of one density matrix."""
+    if isinstance(state, DensityMatrix):
+        return state.matrix.trace().real
+    return (state * state.conj()).real.sum()
 
 
 @overload

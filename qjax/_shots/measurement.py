@@ -14,7 +14,7 @@ from qjax._backends.protocol import over_states
 from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit, Gates
 from qjax._circuit.gates import RX, RY, Operator
-from qjax._circuit.mixed import DensityMatrix, batch_shape
+from qjax._circuit.mixed import DensityMatrix, batch_shape, squared_norm
 from qjax._circuit.wires import Wires
 from qjax._circuit.words import Word, word_masks
 from qjax._readout.amplitudes import Marginals
@@ -32,12 +32,6 @@ State = Array | DensityMatrix
 
 def _dtype(state: State) -> np.dtype:
     return (state.matrix if isinstance(state, DensityMatrix) else state).dtype
-
-
-def _squared_norm(state: State) -> Array:
-    if isinstance(state, DensityMatrix):
-        return state.matrix.trace().real
-    return jnp.square(jnp.abs(state)).sum()
 
 
 class _Owned(NamedTuple):
@@ -66,7 +60,7 @@ class Measurement:
                     terms = weights[np.array(product.rows)] * means.astype(weights.dtype)
                     totals = totals.at[np.array(owners)].add(terms)
             # Shots see the normalised state. Rounding alone should not disturb exact frequencies.
-            norm = _squared_norm(state)
+            norm = squared_norm(state)
             return totals * jnp.where(jnp.isclose(norm, 1), 1, norm)
 
         return over_states(one_state, state, jax.random.split(key, batch_shape(state)))

@@ -1,5 +1,6 @@
 """A noisy circuit's readout, as the weighted mean of pure runs on the fused back end."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
@@ -17,11 +18,14 @@ from qjax._backends.choice import Simulation
 from qjax._backends.fused.backend import FusedBackend, run_fused
 from qjax._backends.protocol import Job, over_states
 from qjax._caching import bounded_jit
+from qjax._circuit.mixed import squared_norm
 from qjax._circuit.values import check_key
 from qjax._circuit.wires import as_count
 from qjax._program.lowering import lower
+from qjax._program.operations import all_ops
 from qjax._program.unravelling import Unravelling, unravel
 from qjax._readout.final_state import Readout
+from qjax._readout.moments import Means
 from qjax._sharding.split import WHOLE
 from qjax._shots.branches import draw
 
@@ -80,7 +84,7 @@ def _average_compiled(task: _Task, key: Array, arrays: _Arrays) -> Array:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _average(task: _Task, key: Array, arrays: _Arrays) -> Array:
-    return _weighted_mean(task, key, arrays, trained=frozenset())
+    return _estimate(task, key, arrays, trained=frozenset())
 
 
 @functools.partial(_average.defjvp, symbolic_zeros=True)
@@ -99,7 +103,7 @@ def _average_jvp(task: _Task, primals: Any, tangents: Any) -> tuple[Array, Array
     def mean(*values: Array) -> Array:
         # The operands are the first leaves.
         current = structure.unflatten(replaced(leaves, moved, values))
-        return _weighted_mean(task, key, current, trained=frozenset(moved))
+        return _estimate(task, key, current, trained=frozenset(moved))
 
     value, change = jax.jvp(mean, [leaves[i] for i in moved], [directions[i] for i in moved])
     unravelling = unravel(lower(task.job.program))
@@ -107,6 +111,29 @@ def _average_jvp(task: _Task, primals: Any, tangents: Any) -> tuple[Array, Array
     if any(not set(moved).isdisjoint(sites.operands) for sites in all_sites):
         value = _average(task, key, arrays)
     return value, change
+
+
+def _estimate(task: _Task, key: Array, arrays: _Arrays, trained: frozenset[int]) -> Array:
+    """An observable's offset is added exactly. In the runs it would add noise to every gradient."""
+    job, readout = task.job, task.job.readout
+    if not isinstance(readout, Means) or not _keeps_trace(job, trained):
+        return _weighted_mean(task, key, arrays, trained)
+    without_offsets = dataclasses.replace(job, readout=readout.without_offsets())
+    means = _weighted_mean(_Task(without_offsets, task.count), key, arrays, trained)
+    offsets = readout.offsets(arrays.numbers.weights(job.real_dtype))
+    offsets = offsets if readout.is_list else offsets[0]
+    if arrays.initial is None:
+        return means + offsets
+    return means + over_states(lambda state: squared_norm(state) * offsets, arrays.initial)
+
+
+def _keeps_trace(job: Job, trained: frozenset[int]) -> bool:
+    """Whether the circuit does, and still does when the `trained` operands move."""
+    return all(
+        op.is_unitary and trained.isdisjoint(ref.operand for ref in op.refs)
+        for op in all_ops(lower(job.program).items)
+        if op.may_change_norm
+    )
 
 
 def _weighted_mean(task: _Task, key: Array, arrays: _Arrays, trained: frozenset[int]) -> Array:
@@ -176,9 +203,14 @@ def _mean_in_chunks(run: Callable[[Array], Array], key: Array, count: int, chunk
     # A gradient runs each chunk again when it needs it, and so holds one chunk at a time.
     sum_again = jax.checkpoint(sum_chunk, prevent_cse=False)
 
-    def add_chunk(total: Array, first: Array) -> tuple[Array, None]:
-        return total + sum_again(first), None
+    # Kahan's sum. In a plain one, thousands of nearly equal runs would all round the same way.
+    def add_chunk(sums: tuple[Array, Array], first: Array) -> tuple[tuple[Array, Array], None]:
+        total, lost = sums
+        term = sum_again(first) + lost
+        new_total = total + term
+        return (new_total, lax.stop_gradient(term - (new_total - total))), None
 
     firsts = chunk * jnp.arange(math.ceil(count / chunk), dtype=jnp.uint32)
-    total, _ = lax.scan(add_chunk, jnp.zeros_like(jax.eval_shape(sum_again, firsts[0])), firsts)
+    zeros = jnp.zeros_like(jax.eval_shape(sum_again, firsts[0]))
+    (total, _), _ = lax.scan(add_chunk, (zeros, zeros), firsts)
     return total / count

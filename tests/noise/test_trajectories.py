@@ -63,10 +63,11 @@ def _damped(m, x):
 def test_values_and_gradients_are_unbiased_under_damping_even_at_rates_of_0_and_1():
     def energy(x, key):
         circuit = qj.Circuit(2, _damped(qj, x))
-        return qj.expval(circuit, qj.Z(0) + qj.X(1), key=key, trajectories=1000)
+        # The constant must add no noise to the gradient.
+        return qj.expval(circuit, qj.Z(0) + qj.X(1) + 30 * qj.I(0), key=key, trajectories=1000)
 
     def exact(x):
-        observable = qml.Z(0) + qml.X(1)
+        observable = qml.Z(0) + qml.X(1) + 30 * qml.I(0)
         return _on_default_mixed(2, lambda: _damped(qml, x), lambda: qml.expval(observable))
 
     estimate = jax.jit(lambda x, key: _flat(jax.value_and_grad(energy)(x, key)))
