@@ -144,7 +144,7 @@ class _Run:
             needed = states * outer * self.prepared.state_bytes()
             check_room(target.platform, needed, 1, states, TOO_WIDE)
         pools = join_pools(arrays, rule.program.operands, conditions.pools, self.batch, start)
-        trained = frozenset(conditions.pools[index] for index in wanted if index < len(arrays))
+        trained = frozenset(index for index in wanted if index < len(arrays))
         self._scope = Scope(pools, target._replace(precision=rule.precision), trained)
         self._weights, self._start = weights, start
         self._chains = list(zip(self.prepared.plan.chains, self.prepared.runnables))
@@ -158,7 +158,8 @@ class _Run:
     def gradients(self, cotangent: Array) -> tuple[Pools, Array, Array]:
         """By the trained pools, the weights and the first state."""
         scope = self._scope
-        totals = {pool: jnp.zeros_like(scope.pools[pool]) for pool in scope.trained}
+        pools = [self.prepared.conditions.pools[index] for index in scope.trained]
+        totals = {pool: jnp.zeros_like(scope.pools[pool]) for pool in pools}
         if len(self._chains) == 1:
             run = self._run(0, over_batch(self._start, self.batch))
             back, by_weights = self._pull(0, run, cotangent, totals, scope)

@@ -75,6 +75,7 @@ class RecipeData(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Recipe:
     batches: tuple[Batch, ...]
+    operands: tuple[frozenset[int], ...]  # that each batch reads
     stacks: tuple[Stack, ...]  # those that requests take from
     constants: dict[Stack, np.ndarray]
     rotations: dict[Stack, tuple[np.ndarray, np.ndarray]]  # each kind's harmonics and frequency
@@ -170,7 +171,12 @@ class RecipeWriter:
             for chunk, wanted in zip(self._chunks, all_wanted)
         ]
         data = jax.tree.map(lambda *arrays: np.stack(arrays), *all_data)
-        return Recipe(tuple(batches), tuple(chunks[0]), *self._tables()), data
+        operands = tuple(map(self._operands, batches))
+        return Recipe(tuple(batches), operands, tuple(chunks[0]), *self._tables()), data
+
+    def _operands(self, batch: Batch) -> frozenset[int]:
+        entries = (entry for chunk in self._chunks for entry in chunk.get(batch, ()))
+        return frozenset(ref.operand for refs, _ in entries for ref in refs if ref)
 
     def _tables(self) -> tuple[dict[Stack, Any], dict[Stack, Any]]:
         dtype = self._conditions.real_dtype

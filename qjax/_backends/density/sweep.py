@@ -20,6 +20,7 @@ import numpy as np
 from jax import Array, lax
 
 from qjax._arrays.xla import SMALL_STATE, Target, take_rows, unstack_by_gathers
+from qjax._autodiff.sweep_call import replaced
 from qjax._backends.density.recipes import Recipe, RecipeData
 from qjax._backends.density.steps import DensityStep
 from qjax._backends.fused.pools import Pool, Pools, add_to_pools
@@ -33,7 +34,7 @@ class Scope:
 
     pools: Pools
     target: Target
-    trained: frozenset[Pool] = frozenset()
+    trained: frozenset[int] = frozenset()  # the operands that the gradient is by
     # The entries that each `Reading` finds; going backward, their cotangents.
     readings: dict[int, Array] = field(default_factory=dict)
     passes: dict[int, Array] = field(default_factory=dict)  # of each enclosing loop, by its nesting
@@ -254,26 +255,41 @@ class WithNumbers(NamedTuple):
             numbers |= self._build(number, _read(scope, self._addresses(scope, number)))
         return self.body.forward(scope.replace(numbers=numbers), state)
 
+    def _build_and_pull(self, scope: Scope, number: int) -> tuple[dict[Slot, Any], Any]:
+        """A recipe's numbers, and what adds their gradients to the totals, if it reads any."""
+        addresses, operands = self._addresses(scope, number), self.recipes[number].operands
+        values = _read(scope, addresses)
+        # Most channels have fixed rates, whose gradients would be slow to compile.
+        moved = [index for index, own in enumerate(operands) if own & scope.trained]
+        if not moved:
+            return self._build(number, values), None
+        numbers, pull = jax.vjp(
+            lambda own: self._build(number, replaced(values, moved, own)),
+            [values[index] for index in moved],
+        )
+
+        def add_gradients(totals: Pools, gradients: dict[Slot, Any]) -> Pools:
+            (by_values,) = pull({slot: gradients[slot] for slot in numbers})
+            for index, own_values in zip(moved, by_values):
+                for (pool, rows), by_rows in zip(addresses[index], own_values):
+                    totals = add_to_pools(totals, {pool: rows}, {pool: by_rows})
+            return totals
+
+        return numbers, add_gradients
+
     def backward(self, scope: Scope, kept: Any, back: Back) -> Back:
         numbers, gradients, pullbacks = {}, {}, []
-        for number, recipe in enumerate(self.recipes):
-            addresses = self._addresses(scope, number)
-            build, values = functools.partial(self._build, number), _read(scope, addresses)
-            if scope.trained.isdisjoint(pool for each in recipe.batches for pool in each.pools):
-                numbers |= build(values)
-                continue
-            own, pull = jax.vjp(build, values)
+        for number in range(len(self.recipes)):
+            own, add_gradients = self._build_and_pull(scope, number)
             numbers |= own
-            gradients |= jax.tree.map(jnp.zeros_like, own)
-            pullbacks.append((addresses, list(own), pull))
+            if add_gradients:
+                gradients |= jax.tree.map(jnp.zeros_like, own)
+                pullbacks.append(add_gradients)
 
         back = self.body.backward(scope.replace(numbers=numbers, gradients=gradients), kept, back)
         totals = back.totals
-        for addresses, slots, pull in pullbacks:
-            (by_values,) = pull({slot: gradients[slot] for slot in slots})
-            for own_addresses, own_values in zip(addresses, by_values):
-                for (pool, rows), values in zip(own_addresses, own_values):
-                    totals = add_to_pools(totals, {pool: rows}, {pool: values})
+        for add_gradients in pullbacks:
+            totals = add_gradients(totals, gradients)
         return back._replace(totals=totals)
 
 
