@@ -139,6 +139,11 @@ def expval(
             "shots does not combine with trajectories, each of which is measured exactly. "
             "Pass one or the other."
         )
+    if key is not None and shots is None and trajectories is None and simulation.is_mixed:
+        raise ValueError(
+            "key draws shots or trajectories, but both are missing. Pass shots=1000 or "
+            "trajectories=1000, or no key for the exact value."
+        )
 
     def means(simulation: Simulation, observable: Observables) -> Array:
         if trajectories is not None:

@@ -281,6 +281,11 @@ def _with_table(
     layer, is_layer = as_layer(wires, None, channel.name)
     item = shape_for(2)
     per_gate = is_layer and np.shape(table)[: -len(item)] == (len(layer),)
+    if not is_layer and len(layer[0]) > 1 and np.shape(table) == item:
+        raise ValueError(
+            f"{what} on wires {layer[0]} must have shape {shape_for(2 ** len(layer[0]))}, but has "
+            f"shape {item}. For a channel on each wire, pass [(wire,) for wire in wires]."
+        )
     for width in set(map(len, layer)):
         item = shape_for(2**width)
         shape = (len(layer), *item) if per_gate else item

@@ -1,7 +1,7 @@
 """Mixed states, and putting noise into a circuit."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
@@ -119,13 +119,21 @@ def _with_noise(nodes: Iterable[Node], rule: NoiseRule) -> Iterator[Node]:
             yield from _layer_with_noise(node, rule)
 
 
+def _ask(rule: NoiseRule, name: str, wires: Wires) -> Sequence[Node]:
+    returned = rule(name, wires)
+    try:
+        return () if returned is None else flatten(returned)
+    except TypeError as error:
+        raise TypeError(
+            f"rule of add_noise must return gates and channels, or None, but for {name} on wires "
+            f"{wires} it returned {returned!r}. Return a placed channel, as BitFlip(0.01, wires)."
+        ) from error
+
+
 def _layer_with_noise(layer: Gate, rule: NoiseRule) -> Iterator[Node]:
     form = layer.form
     all_wires = [form.controls + form.layer[index] for index in form.time_order]
-    added = []
-    for wires in all_wires:
-        returned = rule(layer.name, wires)
-        added.append(() if returned is None else flatten(returned))
+    added = [_ask(rule, layer.name, wires) for wires in all_wires]
 
     # Taking a layer apart slices its angles, so it stays whole if the noise can wait for its end.
     noisy_wires: set[int] = set()

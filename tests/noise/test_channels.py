@@ -40,7 +40,7 @@ def test_channel_equals_its_kraus_operators(rng, name):
         (lambda: qj.PauliError("XA", 0.1, (0, 1)), "letters I, X, Y, Z"),
         (lambda: qj.PauliChannel([0.5, 0.1, 0.1, 0.1], 0), "sum to 1"),
         (lambda: qj.PauliChannel([1.5, -0.5, 0, 0], 0), "not negative"),
-        (lambda: qj.PauliChannel([1, 0, 0, 0], (0, 1)), r"shape \(16,\)"),
+        (lambda: qj.PauliChannel([1, 0, 0, 0], (0, 1)), r"shape \(16,\).*on each wire"),
         (lambda: qj.Channel([np.eye(2), np.eye(2)], 0), "preserve the trace"),
         (lambda: qj.Channel(np.eye(2), 0), r"\(count, d, d\)"),
         (lambda: qj.DensityMatrix(np.ones((2, 4))), "square"),
@@ -59,6 +59,11 @@ def test_channel_equals_its_kraus_operators(rng, name):
 def test_bad_input_is_refused_by_name(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_a_rule_that_returns_no_gates_is_named():
+    with pytest.raises(TypeError, match=r"rule of add_noise.*for H on wires \(0,\)"):
+        qj.add_noise(qj.H(0), lambda name, wires: 0.1)
 
 
 def test_rates_at_their_bounds_are_taken():

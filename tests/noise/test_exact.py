@@ -217,6 +217,10 @@ def test_a_variance_with_a_large_offset_and_with_a_trace_that_is_not_1():
         close(gradients, [differences(lambda x, t=trace: formula(x, t), x)] * 2, 1e-5)
 
 
+def test_probabilities_are_linear_in_a_matrix_that_is_not_positive():
+    close(qj.probs(qj.DensityMatrix(np.diag([1.5, -0.5]))), [1.5, -0.5])
+
+
 def test_purity_entropy_bloch_vector_and_fidelity(rng):
     other, pure = dense.random_density(rng, 2), oracle.random_state(rng, 2)
     # The last wire stays pure, so ρ has eigenvalues of zero.

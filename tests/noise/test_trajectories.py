@@ -210,6 +210,7 @@ def test_bad_arguments_are_named():
     mesh = jax.sharding.Mesh(jax.devices("cpu")[:2], "amplitudes")
     for options, message in [
         ({"trajectories": 5}, "key is missing"),
+        ({"key": key}, "shots or trajectories, but both are missing"),
         ({"key": key, "trajectories": 0}, "trajectories must be at least 1"),
         ({"key": key, "trajectories": 5, "shots": 5}, "shots does not combine"),
         ({"key": key, "trajectories": 5, "mesh": mesh}, "mesh does not combine"),

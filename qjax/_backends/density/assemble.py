@@ -36,6 +36,7 @@ from qjax._backends.density.sweep import (
 from qjax._backends.fused.conditions import Conditions
 from qjax._backends.fused.steps.gather import ROW_BITS, GatherStep, IndexMap
 from qjax._backends.fused.steps.window import WindowStep
+from qjax._program.operations import OpLoop
 
 _MOST_UNROLLED = 64  # groups, past which runs of them become tables
 _SHORTEST_TABLE = 16
@@ -76,7 +77,7 @@ def _count_steps(steps: Sequence[Placed], peak: int) -> float:
     )
 
 
-def _loop(step: Placed) -> Any:
+def _loop(step: Placed) -> OpLoop | None:
     return step.event.loop if isinstance(step.event, Group) else None
 
 
@@ -153,7 +154,7 @@ class _Assembler:
             if pieces and kept > 2:
                 pieces.append(Sized(Checkpoint(series), max(part.kept for part in run), kept))
             elif run:
-                pieces.append(Sized(series, 0, kept) if not pieces else Sized(series, kept))
+                pieces.append(Sized(series, kept) if pieces else Sized(series, 0, kept))
             run.clear()
 
         for part in reversed(parts):

@@ -39,10 +39,7 @@ class MixedReadout(NamedTuple):
 def mixed_readout(readout: Readout, measured: Wires, keeps_trace: bool) -> MixedReadout:
     """`keeps_trace` says whether all of the program's operations do."""
     if isinstance(readout, Marginals):
-        return MixedReadout(
-            AllWords(readout.wires, "IZ"),
-            lambda values, _: _not_negative(on_each_wire(_FROM_Z, values)),
-        )
+        return MixedReadout(AllWords(readout.wires, "IZ"), lambda values, _: _chances(values))
     if isinstance(readout, ReducedDensity):
         return MixedReadout(AllWords(readout.wires), lambda values, _: from_pauli_vector(values))
     if isinstance(readout, Means):
@@ -54,6 +51,13 @@ def mixed_readout(readout: Readout, measured: Wires, keeps_trace: bool) -> Mixed
 def _not_negative(values: Array) -> Array:
     """Rounding can leave a zero just below zero, where a logarithm or a root is NaN."""
     return values - jax.lax.stop_gradient(jnp.minimum(values, 0))
+
+
+def _chances(values: Array) -> Array:
+    """From the words of I and Z. A matrix that is not positive keeps its negative diagonal."""
+    chances = on_each_wire(_FROM_Z, values)
+    rounding = math.sqrt(jnp.finfo(values.dtype).eps) * jnp.abs(values[0])
+    return jnp.where(chances > -rounding, _not_negative(chances), chances)
 
 
 def _means(readout: Means, measured: Wires) -> MixedReadout:

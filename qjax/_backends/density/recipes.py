@@ -154,11 +154,8 @@ class RecipeWriter:
 
         def data_of(batch: Batch, entries: Sequence[tuple[Any, Any]]) -> BatchData:
             # Padding repeats an entry where it can, since other numbers might not be valid rates.
-            spare = (
-                entries[0]
-                if entries
-                else next(iter(next(c[batch] for c in self._chunks if batch in c)))
-            )
+            of_any_chunk = (entry for chunk in self._chunks for entry in chunk.get(batch, ()))
+            spare = entries[0] if entries else next(of_any_chunk)
             refs, sources = zip(*entries, *[spare] * (sizes[batch] - len(entries)))
             reads = tuple(np.array(list(map(self._address, own)), np.int32) for own in zip(*refs))
             return BatchData(reads, np.array([list(map(place, own)) for own in sources], np.int32))
