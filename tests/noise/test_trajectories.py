@@ -7,6 +7,7 @@ import pennylane as qml
 import pytest
 
 import qjax as qj
+from qjax._shots import trajectories
 
 KEYS = 32
 
@@ -197,6 +198,14 @@ def test_a_gradients_memory_ignores_the_count_and_grows_as_the_root_of_the_depth
     compiled = jax.jit(jax.grad(energy)).lower(*arguments).compile()
     states = compiled.memory_analysis().temp_size_in_bytes / (8 * 2**16)
     assert states < 3 * np.sqrt(400)
+
+
+@pytest.mark.single
+def test_the_mean_of_many_equal_runs_does_not_drift(monkeypatch):
+    monkeypatch.setattr(trajectories, "_CHUNK_REALS", 0)  # One at a time, as for a wide circuit.
+    circuit = qj.Circuit(1, [qj.RY(0.7, 0), qj.BitFlip(0.0, 0)])
+    found = qj.expval(circuit, qj.Z(0), key=jax.random.key(0), trajectories=20_000)
+    np.testing.assert_allclose(found, np.cos(0.7), atol=1e-6)
 
 
 def test_a_noiseless_circuit_is_exact():
