@@ -1,42 +1,37 @@
 """Entropy and fidelity of density matrices, with finite derivatives at equal eigenvalues."""
 
 import functools
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from qjax._arrays.draws import quotient
+
 _matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 
-def _spectrum(rho: Array) -> tuple[Array, Array, Array]:
-    """The eigenvalues and eigenvectors, and the size below which an eigenvalue is only rounding."""
-    values, vectors = jnp.linalg.eigh(rho)
+def _floor(values: Array) -> Array:
+    """The size below which an eigenvalue or a singular value is only rounding."""
     info = jnp.finfo(values.dtype)
-    floor = jnp.maximum(4 * info.eps * values.max(axis=-1, keepdims=True), info.tiny)
+    return jnp.maximum(4 * info.eps * values.max(axis=-1, keepdims=True), info.tiny)
+
+
+def _spectrum(rho: Array) -> tuple[Array, Array, Array]:
+    """The eigenvalues and eigenvectors, and the eigenvalues' floor."""
+    values, vectors = jnp.linalg.eigh(rho)
+    floor = _floor(values)
     return jnp.where(values < floor, 0, values), vectors, floor
 
 
-def _matrix_function(
-    function: Callable[[Array, Array], Array], slope: Callable[[Array, Array, Array], Array]
-) -> Callable[[Array], Array]:
-    """`function(eigenvalues, floor)` of a matrix. `slope` is its divided difference."""
+def _from_spectrum(values: Array, vectors: Array) -> Array:
+    return _matmul(vectors * values[..., None, :], vectors.conj().mT)
 
-    @jax.custom_jvp
-    def of_matrix(rho: Array) -> Array:
-        values, vectors, floor = _spectrum(rho)
-        return _matmul(vectors * function(values, floor)[..., None, :], vectors.conj().mT)
 
-    @of_matrix.defjvp
-    def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-        # In ρ's eigenbasis, each entry of dρ is scaled by the slope between its two eigenvalues.
-        values, vectors, floor = _spectrum(*primals)
-        change = _matmul(_matmul(vectors.conj().mT, *tangents), vectors)
-        scaled = change * slope(values[..., :, None], values[..., None, :], floor[..., None])
-        return of_matrix(*primals), _matmul(_matmul(vectors, scaled), vectors.conj().mT)
-
-    return of_matrix
+def _scaled_in_basis(matrix: Array, vectors: Array, factors: Array) -> Array:
+    """`matrix`, with each of its entries in the basis `vectors` scaled by one of `factors`."""
+    entries = _matmul(_matmul(vectors.conj().mT, matrix), vectors)
+    return _matmul(_matmul(vectors, entries * factors), vectors.conj().mT)
 
 
 def log_slope(a: Array, b: Array) -> Array:
@@ -46,16 +41,20 @@ def log_slope(a: Array, b: Array) -> Array:
     return jnp.log1p(gap) / gap / low
 
 
-def _root_slope(a: Array, b: Array, _: Array) -> Array:
-    total = jnp.sqrt(a) + jnp.sqrt(b)
-    return jnp.where(total > 0, 1 / total, 0)
+@jax.custom_jvp
+def _log(rho: Array) -> Array:
+    values, vectors, floor = _spectrum(rho)
+    return _from_spectrum(jnp.log(jnp.maximum(values, floor)), vectors)
 
 
-_log = _matrix_function(
-    lambda values, floor: jnp.log(jnp.maximum(values, floor)),
-    lambda a, b, floor: log_slope(jnp.maximum(a, floor), jnp.maximum(b, floor)),
-)
-_root = _matrix_function(lambda values, _: jnp.sqrt(values), _root_slope)
+@_log.defjvp
+def _log_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """In ρ's eigenbasis, each entry of dρ is scaled by the slope between its two eigenvalues."""
+    (rho,), (change,) = primals, tangents
+    values, vectors, floor = _spectrum(rho)
+    values = jnp.maximum(values, floor)
+    slopes = log_slope(values[..., :, None], values[..., None, :])
+    return _log(rho), _scaled_in_basis(change, vectors, slopes)
 
 
 @jax.custom_jvp
@@ -72,7 +71,64 @@ def _entropy_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, 
     return mixed_entropy(rho), -by_log - change.trace(axis1=-2, axis2=-1).real
 
 
+@jax.custom_jvp
+def _root(rho: Array) -> Array:
+    values, vectors, _ = _spectrum(rho)
+    return _from_spectrum(jnp.sqrt(values), vectors)
+
+
+@_root.defjvp
+def _root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """The change X solves `√ρ X + X √ρ = dρ`. As a solve, it needs no eigenvector's derivative."""
+    (rho,), (change,) = primals, tangents
+    root, (values, vectors, _) = _root(rho), _spectrum(lax.stop_gradient(rho))
+    sums = jnp.sqrt(values)[..., :, None] + jnp.sqrt(values)[..., None, :]
+    factors = quotient(jnp.ones_like(sums), sums)
+    return root, lax.custom_linear_solve(
+        lambda x: _matmul(root, x) + _matmul(x, root),
+        change,
+        solve=lambda _, right: _scaled_in_basis(right, vectors, factors),
+        transpose_solve=lambda _, right: _scaled_in_basis(right, vectors.conj(), factors),
+    )
+
+
+def _singular_parts(matrix: Array) -> tuple[Array, Array, Array]:
+    """U, S and V† of `matrix = U S V†`, with zeros for the singular values that are rounding."""
+    left, values, right = jnp.linalg.svd(matrix, full_matrices=False)
+    return left, jnp.where(values < _floor(values), 0, values), right
+
+
+@jax.custom_jvp
+def _polar_factor(matrix: Array) -> Array:
+    """`U V†`, over the singular values that are not zero."""
+    left, values, right = _singular_parts(matrix)
+    return _matmul(left * (values > 0)[..., None, :], right)
+
+
+@_polar_factor.defjvp
+def _polar_factor_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """It divides by sums of singular values, where those of U and V divide by differences."""
+    (matrix,), (change,) = primals, tangents
+    left, values, right = _singular_parts(matrix)
+    entries = _matmul(_matmul(left.conj().mT, change), right.conj().mT)
+    of_row, of_column = values[..., :, None], values[..., None, :]
+    turned = entries - entries.conj().mT * ((of_row > 0) & (of_column > 0))
+    sums = of_row + of_column
+    scaled = turned * quotient(jnp.ones_like(sums), sums)
+    return _polar_factor(matrix), _matmul(_matmul(left, scaled), right)
+
+
+@jax.custom_jvp
+def _trace_norm(matrix: Array) -> Array:
+    return jnp.linalg.svd(matrix, compute_uv=False).sum(axis=-1)
+
+
+@_trace_norm.defjvp
+def _trace_norm_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (matrix,), (change,) = primals, tangents
+    return _trace_norm(matrix), (_polar_factor(matrix).conj() * change).real.sum(axis=(-2, -1))
+
+
 def mixed_fidelity(rho: Array, sigma: Array) -> Array:
     """`(Tr √(√ρ σ √ρ))²`. That trace is the sum of the singular values of `√ρ √σ`."""
-    values = jnp.linalg.svd(_matmul(_root(rho), _root(sigma)), compute_uv=False)
-    return jnp.square(values.sum(axis=-1))
+    return jnp.square(_trace_norm(_matmul(_root(rho), _root(sigma))))

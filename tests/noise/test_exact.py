@@ -248,6 +248,27 @@ def test_purity_entropy_bloch_vector_and_fidelity(rng):
     close(qj.bloch_vector(shrunk, 0), [0, 0.6, 0])
 
 
+def test_second_derivatives_of_fidelity_at_equal_and_at_zero_eigenvalues():
+    def fidelity(x, background):
+        def mixture(angle, p):
+            state = jnp.array([jnp.cos(angle), 0, 0, 1j * jnp.sin(angle)])
+            return qj.DensityMatrix((1 - p) * jnp.outer(state, state.conj()) + p * background)
+
+        return qj.fidelity(mixture(*x), mixture(0.2, 0.3))
+
+    value, hessian = jax.jit(fidelity), jax.jit(jax.hessian(fidelity))
+    x, steps = np.array([0.5, 0.4]), 1e-4 * np.eye(2)
+    for background in np.eye(4) / 4, np.diag([0, 1.0, 0, 0]):
+
+        def mixed_difference(a, b, background=background):
+            corners = [value(x + step, background) for step in (a + b, -a - b, a - b, b - a)]
+            return np.dot(corners, [1, 1, -1, -1]) / 4e-8
+
+        close(
+            hessian(x, background), [[mixed_difference(a, b) for a in steps] for b in steps], 1e-5
+        )
+
+
 def test_shots_follow_the_exact_distribution():
     def circuit(t):
         return qj.Circuit(2, [qj.RY(t, 0), qj.CNOT((0, 1)), qj.AmplitudeDamping(0.36, 1)])
