@@ -27,7 +27,6 @@ from qjax._circuit.wires import (
 )
 from qjax._dynamic.methods import Output, choose_method, is_dynamic, make_static
 from qjax._readout.amplitudes import Amplitudes, ReducedDensity
-from qjax._readout.final_state import Readout
 from qjax._readout.moments import Means, Variances
 from qjax._readout.observables import (
     Numbers,
@@ -99,7 +98,7 @@ def unitary(
 
 def _moments(
     kind: type[Means | Variances], simulation: Simulation, observable: Observables
-) -> tuple[Readout, dict[int, str], Numbers]:
+) -> tuple[Means | Variances, dict[int, str], Numbers]:
     """A readout, the wires and bases that it measures, and its numbers."""
     observables, is_list = list_observables(observable, simulation.circuit.num_wires)
     sums, numbers = pack_observables(observables, simulation.circuit.num_wires)
@@ -138,6 +137,11 @@ def expval(
         raise ValueError(
             "shots does not combine with trajectories, each of which is measured exactly. "
             "Pass one or the other."
+        )
+    if key is not None and shots is None and trajectories is None and simulation.is_mixed:
+        raise ValueError(
+            "key draws shots or trajectories, but both are missing. Pass shots=1000 or "
+            "trajectories=1000, or no key for the exact value."
         )
 
     def means(simulation: Simulation, observable: Observables) -> Array:
@@ -187,6 +191,7 @@ def variance(
         # Correcting for the norm afterwards would lose a small variance beside a large mean.
         chance = static.checked_chance(simulation.run(*_moments(Means, simulation, I(0))))
         simulation = static.rescaled(chance, wire=min(measured, default=0))
+        readout = readout.without_offsets()
     found = simulation.run(readout, measured, numbers)
     return found if is_list else found[..., 0]
 

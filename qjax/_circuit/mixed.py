@@ -1,12 +1,13 @@
 """Mixed states, and putting noise into a circuit."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
 import jax
 import numpy as np
+from jax import Array
 from jax.typing import ArrayLike
 
 from qjax._circuit.circuit import Circuit, Gates, all_gates, flatten
@@ -71,6 +72,13 @@ def batch_shape(state: Any) -> tuple[int, ...]:
     return () if state is None else np.shape(state)[:-1]
 
 
+def squared_norm(state: Array | DensityMatrix) -> Array:
+    """Of one state vector, or the trace of one density matrix."""
+    if isinstance(state, DensityMatrix):
+        return state.matrix.trace().real
+    return (state * state.conj()).real.sum()
+
+
 @overload
 def add_noise(gates: Circuit, rule: NoiseRule) -> Circuit: ...
 @overload
@@ -111,13 +119,21 @@ def _with_noise(nodes: Iterable[Node], rule: NoiseRule) -> Iterator[Node]:
             yield from _layer_with_noise(node, rule)
 
 
+def _ask(rule: NoiseRule, name: str, wires: Wires) -> Sequence[Node]:
+    returned = rule(name, wires)
+    try:
+        return () if returned is None else flatten(returned)
+    except TypeError as error:
+        raise TypeError(
+            f"rule of add_noise must return gates and channels, or None, but for {name} on wires "
+            f"{wires} it returned {returned!r}. Return a placed channel, as BitFlip(0.01, wires)."
+        ) from error
+
+
 def _layer_with_noise(layer: Gate, rule: NoiseRule) -> Iterator[Node]:
     form = layer.form
     all_wires = [form.controls + form.layer[index] for index in form.time_order]
-    added = []
-    for wires in all_wires:
-        returned = rule(layer.name, wires)
-        added.append(() if returned is None else flatten(returned))
+    added = [_ask(rule, layer.name, wires) for wires in all_wires]
 
     # Taking a layer apart slices its angles, so it stays whole if the noise can wait for its end.
     noisy_wires: set[int] = set()

@@ -196,6 +196,31 @@ def test_observables_of_every_kind_on_a_batch_of_mixed_states(rng):
         close(qj.variance(qj.DensityMatrix(rhos), observables), variances, 1e-9)
 
 
+@pytest.mark.single
+def test_a_variance_with_a_large_offset_and_with_a_trace_that_is_not_1():
+    def variances(x, rho):
+        circuit = qj.Circuit(2, [qj.RY(x[0], 0), qj.CNOT((0, 1)), qj.AmplitudeDamping(x[1], 1)])
+        # The first is read as words, and the second from the density matrix.
+        both = qj.Z(1), qj.Hermitian(np.diag([1.0, -1]), 1)
+        initial = qj.DensityMatrix(rho)
+        return jnp.stack([qj.variance(circuit, z + x[2] * qj.I(0), initial=initial) for z in both])
+
+    def formula(x, trace):
+        z = x[1] + (1 - x[1]) * np.cos(x[0])
+        return trace * (1 - z**2) + trace * (1 - trace) * (z + x[2]) ** 2
+
+    run = jax.jit(lambda x, rho: (variances(x, rho), jax.jacrev(variances)(x, rho)))
+    for offset, trace in (1e4, 1.0), (3.0, 0.5):
+        x = np.array([0.7, 0.2, offset])
+        values, gradients = run(x, np.diag([trace, 0, 0, 0]))
+        close(values, [formula(x, trace)] * 2, 1e-5)
+        close(gradients, [differences(lambda x, t=trace: formula(x, t), x)] * 2, 1e-5)
+
+
+def test_probabilities_are_linear_in_a_matrix_that_is_not_positive():
+    close(qj.probs(qj.DensityMatrix(np.diag([1.5, -0.5]))), [1.5, -0.5])
+
+
 def test_purity_entropy_bloch_vector_and_fidelity(rng):
     other, pure = dense.random_density(rng, 2), oracle.random_state(rng, 2)
     # The last wire stays pure, so ρ has eigenvalues of zero.
@@ -221,6 +246,27 @@ def test_purity_entropy_bloch_vector_and_fidelity(rng):
     )
     shrunk = qj.Circuit(1, [qj.H(0), qj.S(0), qj.DepolarizingChannel(0.3, 0)])
     close(qj.bloch_vector(shrunk, 0), [0, 0.6, 0])
+
+
+def test_second_derivatives_of_fidelity_at_equal_and_at_zero_eigenvalues():
+    def fidelity(x, background):
+        def mixture(angle, p):
+            state = jnp.array([jnp.cos(angle), 0, 0, 1j * jnp.sin(angle)])
+            return qj.DensityMatrix((1 - p) * jnp.outer(state, state.conj()) + p * background)
+
+        return qj.fidelity(mixture(*x), mixture(0.2, 0.3))
+
+    value, hessian = jax.jit(fidelity), jax.jit(jax.hessian(fidelity))
+    x, steps = np.array([0.5, 0.4]), 1e-4 * np.eye(2)
+    for background in np.eye(4) / 4, np.diag([0, 1.0, 0, 0]):
+
+        def mixed_difference(a, b, background=background):
+            corners = [value(x + step, background) for step in (a + b, -a - b, a - b, b - a)]
+            return np.dot(corners, [1, 1, -1, -1]) / 4e-8
+
+        close(
+            hessian(x, background), [[mixed_difference(a, b) for a in steps] for b in steps], 1e-5
+        )
 
 
 def test_shots_follow_the_exact_distribution():

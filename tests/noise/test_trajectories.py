@@ -7,6 +7,7 @@ import pennylane as qml
 import pytest
 
 import qjax as qj
+from qjax._shots import trajectories
 
 KEYS = 32
 
@@ -63,10 +64,11 @@ def _damped(m, x):
 def test_values_and_gradients_are_unbiased_under_damping_even_at_rates_of_0_and_1():
     def energy(x, key):
         circuit = qj.Circuit(2, _damped(qj, x))
-        return qj.expval(circuit, qj.Z(0) + qj.X(1), key=key, trajectories=1000)
+        # The constant must add no noise to the gradient.
+        return qj.expval(circuit, qj.Z(0) + qj.X(1) + 30 * qj.I(0), key=key, trajectories=1000)
 
     def exact(x):
-        observable = qml.Z(0) + qml.X(1)
+        observable = qml.Z(0) + qml.X(1) + 30 * qml.I(0)
         return _on_default_mixed(2, lambda: _damped(qml, x), lambda: qml.expval(observable))
 
     estimate = jax.jit(lambda x, key: _flat(jax.value_and_grad(energy)(x, key)))
@@ -198,6 +200,14 @@ def test_a_gradients_memory_ignores_the_count_and_grows_as_the_root_of_the_depth
     assert states < 3 * np.sqrt(400)
 
 
+@pytest.mark.single
+def test_the_mean_of_many_equal_runs_does_not_drift(monkeypatch):
+    monkeypatch.setattr(trajectories, "_CHUNK_REALS", 0)  # One at a time, as for a wide circuit.
+    circuit = qj.Circuit(1, [qj.RY(0.7, 0), qj.BitFlip(0.0, 0)])
+    found = qj.expval(circuit, qj.Z(0), key=jax.random.key(0), trajectories=20_000)
+    np.testing.assert_allclose(found, np.cos(0.7), atol=1e-6)
+
+
 def test_a_noiseless_circuit_is_exact():
     circuit = qj.Circuit(1, [qj.RY(0.7, 0)])
     found = qj.expval(circuit, qj.Z(0), key=jax.random.key(0), trajectories=1)
@@ -209,6 +219,7 @@ def test_bad_arguments_are_named():
     mesh = jax.sharding.Mesh(jax.devices("cpu")[:2], "amplitudes")
     for options, message in [
         ({"trajectories": 5}, "key is missing"),
+        ({"key": key}, "shots or trajectories, but both are missing"),
         ({"key": key, "trajectories": 0}, "trajectories must be at least 1"),
         ({"key": key, "trajectories": 5, "shots": 5}, "shots does not combine"),
         ({"key": key, "trajectories": 5, "mesh": mesh}, "mesh does not combine"),

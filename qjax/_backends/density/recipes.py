@@ -75,6 +75,7 @@ class RecipeData(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Recipe:
     batches: tuple[Batch, ...]
+    operands: tuple[frozenset[int], ...]  # that each batch reads
     stacks: tuple[Stack, ...]  # those that requests take from
     constants: dict[Stack, np.ndarray]
     rotations: dict[Stack, tuple[np.ndarray, np.ndarray]]  # each kind's harmonics and frequency
@@ -153,11 +154,8 @@ class RecipeWriter:
 
         def data_of(batch: Batch, entries: Sequence[tuple[Any, Any]]) -> BatchData:
             # Padding repeats an entry where it can, since other numbers might not be valid rates.
-            spare = (
-                entries[0]
-                if entries
-                else next(iter(next(c[batch] for c in self._chunks if batch in c)))
-            )
+            of_any_chunk = (entry for chunk in self._chunks for entry in chunk.get(batch, ()))
+            spare = entries[0] if entries else next(of_any_chunk)
             refs, sources = zip(*entries, *[spare] * (sizes[batch] - len(entries)))
             reads = tuple(np.array(list(map(self._address, own)), np.int32) for own in zip(*refs))
             return BatchData(reads, np.array([list(map(place, own)) for own in sources], np.int32))
@@ -170,7 +168,12 @@ class RecipeWriter:
             for chunk, wanted in zip(self._chunks, all_wanted)
         ]
         data = jax.tree.map(lambda *arrays: np.stack(arrays), *all_data)
-        return Recipe(tuple(batches), tuple(chunks[0]), *self._tables()), data
+        operands = tuple(map(self._operands, batches))
+        return Recipe(tuple(batches), operands, tuple(chunks[0]), *self._tables()), data
+
+    def _operands(self, batch: Batch) -> frozenset[int]:
+        entries = (entry for chunk in self._chunks for entry in chunk.get(batch, ()))
+        return frozenset(ref.operand for refs, _ in entries for ref in refs if ref)
 
     def _tables(self) -> tuple[dict[Stack, Any], dict[Stack, Any]]:
         dtype = self._conditions.real_dtype
