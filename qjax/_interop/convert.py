@@ -36,8 +36,11 @@ def from_qiskit(x: Any, noise_model: Any = None) -> Any:
     """A `Circuit` from a `QuantumCircuit`, or an `Observable` from a `SparsePauliOp`.
 
     Qubit `i` is wire `i`. A circuit with unbound parameters gives a function from one vector,
-    ordered as `x.parameters`, to a `Circuit`. Final measurements and barriers are dropped. A
-    transpiled circuit keeps its physical qubits, so call `apply_layout` on its observables.
+    ordered as `x.parameters`, to a `Circuit`. A transpiled circuit keeps its physical qubits, so
+    call `apply_layout` on its observables.
+
+    A circuit that tests a bit, or acts on a measured qubit, keeps all its measurements, in bits
+    named like "c[0]". Any other drops them.
 
     Aer's errors in the circuit become channels. So do those that an Aer `noise_model` has for the
     circuit's instructions, with its readout errors on the qubits that the circuit measures.
@@ -60,7 +63,7 @@ def from_qiskit(x: Any, noise_model: Any = None) -> Any:
 def to_qiskit(circuit: Circuit) -> Any:
     """The `QuantumCircuit` of the same unitary, phase included, with wire `i` as qubit `i`.
 
-    `Reset` is exported, and any other channel is refused.
+    `Measure`, `cond` and `Reset` are exported. `postselect` and any other channel are refused.
 
     >>> dict(qj.to_qiskit(qj.Circuit(3, qj.H(range(3)))).count_ops())
     {'h': 3}
@@ -75,6 +78,7 @@ def from_qasm(text: str) -> Any:
     """The `Circuit` of an OpenQASM 2 or 3 program. Wires follow the declared registers in order.
 
     A program with `input` angles gives a function of one vector of them, sorted by name.
+    Measurements are kept or dropped as in `from_qiskit`.
 
     >>> qj.from_qasm('OPENQASM 2.0; include "qelib1.inc"; qreg q[2]; h q;').gates
     (H(wires=0), H(wires=1))
@@ -100,6 +104,8 @@ def load_qasm(path: str | os.PathLike[str]) -> Any:
 
 def to_qasm(circuit: Circuit, version: int = 2) -> str:
     """OpenQASM of the version's standard gates alone. Only version 3 holds the global phase.
+
+    Version 2 holds a `cond` only if its bits are of one register, as "c[0]" and "c[1]" are.
 
     >>> print(qj.to_qasm(qj.Circuit(2, qj.CNOT((0, 1)))), end="")
     OPENQASM 2.0;

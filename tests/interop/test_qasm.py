@@ -162,9 +162,6 @@ def doubling(levels, calls=2):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("qreg q[1]; creg c[1]; measure q -> c; h q;", "`h` acts on qubit 0 after `measure`"),
-        ("qreg q[1]; creg c[1]; measure q -> c; reset q;", "`reset` acts on qubit 0 after"),
-        ("qreg q[1]; creg c[1]; if (c == 1) x q[0];", "`if`"),
         ("qreg q[1];\nmystery q[0];", "4,.*'mystery' is not defined"),
         ("qreg q[1]; h r[0];", "'r'"),
         ("qreg q[1];\nh q[0]\nh q[0];", "Invalid OpenQASM .: 5,"),

@@ -186,7 +186,6 @@ def test_angles(text, angle):
         ("gate h a { }", "already defined"),
         ("input float a; if (a == 0) x q;", "`==` to an `input`"),
         ("input float a; pow(0.5) @ U(a, 0, 0) q;", "fractional power"),
-        ("bit c; for int i in [0:1] { x q[0]; c = measure q[0]; }", "after `measure`"),
         ("defcal x $0 { }", "calibration"),
         ("#pragma braket noise bit_flip(0.1) q[0]\n", "pragma"),
         ('include "mine.inc";', "'mine.inc'"),

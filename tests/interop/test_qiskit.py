@@ -212,8 +212,8 @@ def test_a_measurement_inside_an_instruction_counts():
     circuit.h(0)
     assert qj.from_qiskit(circuit).num_gates == 1
     circuit.cx(1, 0, ctrl_state=0)
-    with pytest.raises(ValueError, match="qubit 1 after `measure`"):
-        qj.from_qiskit(circuit)
+    kept = [gate for gate in qj.from_qiskit(circuit).gates if gate.name == "Measure"]
+    assert [gate.wires for gate in kept] == [(1,)]
 
 
 def test_a_transpiled_circuit_keeps_its_physical_qubits():

@@ -84,7 +84,9 @@ def _expansion(
         size, depth = 0, -1  # A gate with no definition adds no level.
         if not instruction.is_standard_gate():
             op = instruction.operation
-            if op.name in known:
+            if instruction.is_control_flow():
+                size, depth = _expansion(op.blocks[0], known, level + 1)
+            elif op.name in known:
                 size, depth = known[op.name]
             elif isinstance(op, qc.Gate) and op.definition is not None:
                 size, depth = _expansion(op.definition, known, level + 1)

@@ -13,10 +13,18 @@ _STANDARD_LIBRARY = {
     2: {*_IN_BOTH.split(), "u1", "u2", "u3", "cu1"},
     3: {*_IN_BOTH.split(), "p", "cp", "sx", "crx", "cry", "swap", "cswap"},
 }
+# A register cannot have the name of a gate, a constant or a function. Qiskit avoids most keywords.
+_CONSTANTS_AND_FUNCTIONS = "pi tau euler true false sin cos tan asin acos atan exp ln sqrt"
+_RESERVED = {
+    *QISKIT_CLASSES,
+    *(instruction.name for instruction in qasm2.LEGACY_CUSTOM_INSTRUCTIONS),
+    *("phase", "cphase", "switch", "case", "default"),
+    *_CONSTANTS_AND_FUNCTIONS.split(),
+}
 
 
 def dumps(circuit: Circuit, version: int) -> str:
-    source = write(circuit)
+    source = write(circuit, _RESERVED, tests_registers=version == 2)
     flat = source.copy_empty_like()
     flat.global_phase = 0
     _write_flat(flat, source, flat.qubits, version)
@@ -42,8 +50,28 @@ def _write_flat(flat: QuantumCircuit, circuit: QuantumCircuit, qubits: Any, vers
             _write_euler_rotations(flat, instruction.params, on)
         elif name == "reset":
             flat.reset(on)
+        elif name == "measure":
+            flat.measure(on, instruction.clbits)
+        elif name == "if_else":
+            _write_if(flat, instruction.operation, on, version)
         else:
             _write_flat(flat, instruction.operation.definition, on, version)
+
+
+def _write_if(flat: QuantumCircuit, op: Any, qubits: Any, version: int) -> None:
+    bodies = []
+    for block in op.blocks:
+        body = QuantumCircuit(qubits, block.clbits, *block.cregs)
+        _write_flat(body, block, qubits, version)
+        body.global_phase = 0  # No result shows the phase of a branch.
+        bodies.append(body)
+    if version == 3:
+        flat.append(op.replace_blocks(bodies), qubits, bodies[0].clbits)
+        return
+    # In version 2 an `if` holds one gate, and has no `else`.
+    for instruction in bodies[0].data:
+        with flat.if_test(op.condition):
+            flat.append(instruction)
 
 
 def _write_euler_rotations(flat: QuantumCircuit, angles: list[float], qubits: Any) -> None:

@@ -15,9 +15,10 @@ from qjax._interop.instructions import Instruction
 from qjax._interop.qiskit.channels import readout_instruction
 from qjax._interop.qiskit.errors import ErrorReader
 from qjax._interop.qiskit.loops import loop_passes
+from qjax._interop.qiskit.steps import Measurement, Step
 
 # Aer finds the errors of these by their names, even if they have labels.
-_NEVER_LABELLED = ("measure", "reset", "initialize")
+_NEVER_LABELLED = ("reset", "initialize")
 _NEVER_NOISY = ("barrier", "kraus", "quantum_channel")
 # A readout error on k qubits has up to 4ᵏ Kraus operators of 4ᵏ entries.
 _MAX_READOUT_WIRES = 5
@@ -51,12 +52,22 @@ class ModelErrors:
                 self._errors.setdefault(name, {})[tuple(qubits)] = error
 
     def prepare(self, circuit: Any) -> Any:
-        """`circuit` with no blocks, and with the errors that the model's passes insert.
+        """`circuit` with no loops or boxes, and with the errors that the model's passes insert.
 
         A backend's model has one pass, which relaxes each qubit during a `delay`.
         """
         flat = circuit.copy_empty_like()
-        _append_flat(flat, circuit, flat.qubits, flat.clbits, set())
+        _append_flat(flat, circuit, flat.qubits, flat.clbits)
+        return self._after_passes(_without_final_delays(flat))
+
+    def prepare_branch(self, block: Any, wires: Wires) -> Any:
+        """As `prepare`, but qubit `i` of the result is wire `i`, as the passes need."""
+        qubits = [qc.Qubit() for _ in range(max(wires, default=-1) + 1)]
+        flat = qc.QuantumCircuit(qubits, block.clbits, *block.cregs)
+        _append_flat(flat, block, [qubits[wire] for wire in wires], flat.clbits)
+        return self._after_passes(flat)
+
+    def _after_passes(self, flat: Any) -> Any:
         passes = self._model._pass_manager()  # Aer has no public way to reach them.
         if passes is None:
             return flat
@@ -70,12 +81,15 @@ class ModelErrors:
         # Passes reorder even what they leave alone, and the given order forms longer layers.
         return flat if noisy == flat else noisy
 
-    def before(self, entry: Any, wires: Wires) -> list[Instruction]:
-        return self._error_on("measure", wires) if entry.name == "measure" else []
+    def measurement(self, wire: int, bit: str) -> list[Step]:
+        return [
+            *self._error_on("measure", (wire,)),
+            Measurement(wire, bit, self._own_readout(wire)),
+        ]
 
     def after(self, entry: Any, wires: Wires) -> list[Instruction]:
         name = entry.name
-        if name == "measure" or name in _NEVER_NOISY:
+        if name in _NEVER_NOISY:
             return []
         key = name if name in _NEVER_LABELLED else entry.label or name
         is_known = entry.is_standard_gate() or key in self._errors
@@ -87,7 +101,7 @@ class ModelErrors:
             )
         return self._error_on(key, wires)
 
-    def readout(self, measured: set[int]) -> list[Instruction]:
+    def final_readout(self, measured: set[int]) -> list[Instruction]:
         """The readout errors of the measured wires. A joint one overrides those of its qubits."""
         instructions, remaining = [], set(measured)
         for qubits, assignment in self._readouts.items():
@@ -101,11 +115,21 @@ class ModelErrors:
                 )
             remaining.difference_update(qubits)
             instructions.append(readout_instruction(assignment, qubits[::-1]))
-        for wire in sorted(remaining):
-            assignment = self._readouts.get((wire,), self._readouts.get(_ALL_QUBITS))
-            if assignment is not None:
-                instructions.append(readout_instruction(assignment, (wire,)))
-        return instructions
+        own_errors = map(self._own_readout, sorted(remaining))
+        return instructions + [error for error in own_errors if error is not None]
+
+    def refuse_joint_readout(self, measured: set[int]) -> None:
+        for qubits in self._readouts:
+            if len(qubits) > 1 and not measured.isdisjoint(qubits):
+                raise ValueError(
+                    f"The joint readout error on qubits {list(qubits)} needs all measurements at "
+                    "the end, but the circuit measures in mid-circuit. Give each qubit an error "
+                    "of its own."
+                )
+
+    def _own_readout(self, wire: int) -> Instruction | None:
+        assignment = self._readouts.get((wire,), self._readouts.get(_ALL_QUBITS))
+        return None if assignment is None else readout_instruction(assignment, (wire,))
 
     def _error_on(self, key: str, wires: Wires) -> list[Instruction]:
         errors = self._errors.get(key, {})
@@ -130,22 +154,38 @@ def _aer_names() -> frozenset[str]:
     return frozenset(AerSimulator().configuration().basis_gates)
 
 
-def _append_flat(flat: Any, circuit: Any, qubits: Any, clbits: Any, measured: set[Any]) -> None:
-    """Appends `circuit` on `qubits` and `clbits`, and adds those that it measures to `measured`."""
+def _append_flat(flat: Any, circuit: Any, qubits: Any, clbits: Any) -> None:
+    """Appends `circuit` on `qubits` and `clbits`."""
     placed = dict(zip([*circuit.qubits, *circuit.clbits], [*qubits, *clbits]))
     for entry in circuit.data:
         on, bits = [placed[bit] for bit in entry.qubits], [placed[bit] for bit in entry.clbits]
-        if entry.name == "measure":
-            measured.update(on)
-        if entry.name == "delay" and measured.issuperset(on):
-            continue  # What a qubit does after its measurement cannot change the outcome.
         blocks = None if entry.is_standard_gate() else _blocks(entry.operation)
-        if blocks is None:
+        if blocks is not None:
+            for block in blocks:
+                flat.global_phase += block.global_phase
+                _append_flat(flat, block, on, bits)
+        elif entry.is_control_flow() and list(circuit.clbits) != list(clbits):
+            # A condition names bits of `circuit`, which only `compose` moves to those of `flat`.
+            alone = qc.QuantumCircuit(circuit.qubits, circuit.clbits, *circuit.cregs)
+            alone.append(entry)
+            flat.compose(alone, qubits, clbits, inplace=True)
+        else:
             flat.append(entry.replace(qubits=on, clbits=bits), copy=False)
-            continue
-        for block in blocks:
-            flat.global_phase += block.global_phase
-            _append_flat(flat, block, on, bits, measured)
+
+
+def _without_final_delays(circuit: Any) -> Any:
+    """Drops the delays after a measurement that ends its qubit, as they change no outcome."""
+    last_use = {}
+    for place, entry in enumerate(circuit.data):
+        if entry.name not in ("delay", "barrier"):
+            last_use.update(dict.fromkeys(entry.qubits, (place, entry.name)))
+    ends = {qubit: place for qubit, (place, name) in last_use.items() if name == "measure"}
+    kept = circuit.copy_empty_like()
+    for place, entry in enumerate(circuit.data):
+        is_final_delay = entry.name == "delay" and place > ends.get(entry.qubits[0], place)
+        if not is_final_delay:
+            kept.append(entry, copy=False)
+    return kept
 
 
 def _blocks(op: Any) -> Iterable[Any] | None:

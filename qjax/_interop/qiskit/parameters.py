@@ -1,7 +1,8 @@
 """A circuit with Qiskit's unbound parameters, as a function of one vector."""
 
+import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,8 +14,13 @@ from qiskit.circuit import Parameter, ParameterExpression
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.gate import Gate
 from qjax._circuit.gates import GlobalPhase
+from qjax._circuit.nodes import Node
 from qjax._circuit.values import as_reals, check_shape
 from qjax._interop.instructions import Instruction, in_layers
+from qjax._interop.qiskit.steps import Choice, Step, build_steps
+
+# Makes some gates, and takes the angles of each of its unbound columns from the iterator in turn.
+_Builder = Callable[[Iterator[Array]], list[Node]]
 
 
 def is_unbound(value: Any) -> bool:
@@ -35,23 +41,14 @@ def as_angle(value: Any, name: str) -> Any:
 
 def parametrised(
     width: int,
-    instructions: Sequence[Instruction],
+    start: Sequence[Gate],
+    steps: Sequence[Step],
     phases: Sequence[Any],
     parameters: Sequence[Any],
 ) -> Callable[[ArrayLike], Circuit]:
-    """`phases` are unbound global phases, which become one gate."""
-    layers = in_layers(instructions, _layer_tag)
-    # A column holds one parameter of every gate of a layer. It is all unbound, or all numbers.
-    columns, unbound = [], []
-    for layer in layers:
-        own_columns = list(zip(*(instruction.parameters for instruction in layer)))
-        columns.append(own_columns)
-        unbound += [column for column in own_columns if is_unbound(column[0])]
-    # A layer that has nothing unbound is built and checked once, and not in each call.
-    built = [
-        None if any(is_unbound(column[0]) for column in each) else _build_layer(layer, each)
-        for layer, each in zip(layers, columns)
-    ]
+    """`start` comes before `steps`. `phases` are unbound global phases, which become one gate."""
+    unbound: list[Sequence[Any]] = []
+    build = _steps_builder(steps, unbound)
     expressions = [value for column in unbound for value in column]
     evaluate = _evaluator([*expressions, *phases], parameters)
     ends = np.cumsum([len(column) for column in unbound], dtype=int)
@@ -65,16 +62,50 @@ def parametrised(
         values = 1.0 * jnp.asarray(values)
         values = values.astype(jnp.promote_types(values.dtype, jnp.float32))
         *column_values, phase_values = jnp.split(evaluate(values), ends)
-        angles = iter(column_values)
-        gates = [GlobalPhase(-phase_values.sum())] if phases else []
-        for layer, each, gate in zip(layers, columns, built):
-            if gate is None:
-                arrays = [next(angles) if is_unbound(column[0]) else column for column in each]
-                gate = _build_layer(layer, arrays)
-            gates.append(gate)
-        return Circuit(width, gates)
+        phase = [GlobalPhase(-phase_values.sum())] if phases else []
+        return Circuit(width, [*start, *phase, *build(iter(column_values))])
 
     return circuit
+
+
+def _steps_builder(steps: Sequence[Step], unbound: list[Sequence[Any]]) -> _Builder:
+    """Adds to `unbound` the columns whose angles the builder will take."""
+    builders = []
+    # No layer reaches across a measurement or a choice.
+    for step_type, group in itertools.groupby(steps, type):
+        run: list[Any] = list(group)
+        if step_type is Instruction:
+            builders += [_layer_builder(layer, unbound) for layer in in_layers(run, _layer_tag)]
+        elif step_type is Choice:
+            builders += [_choice_builder(choice, unbound) for choice in run]
+        else:
+            builders.append(_constant_builder(list(build_steps(run))))
+    return lambda angles: [node for build in builders for node in build(angles)]
+
+
+def _choice_builder(choice: Choice, unbound: list[Sequence[Any]]) -> _Builder:
+    builders = [_steps_builder(body, unbound) for body in choice.bodies]
+    return lambda angles: [choice.build([build(angles) for build in builders])]
+
+
+def _layer_builder(layer: Sequence[Instruction], unbound: list[Sequence[Any]]) -> _Builder:
+    # A column holds one parameter of every gate of a layer. It is all unbound, or all numbers.
+    columns = list(zip(*(instruction.parameters for instruction in layer)))
+    own_unbound = [column for column in columns if is_unbound(column[0])]
+    if not own_unbound:
+        return _constant_builder([_build_layer(layer, columns)])
+    unbound += own_unbound
+
+    def build(angles: Iterator[Array]) -> list[Node]:
+        arrays = [next(angles) if is_unbound(column[0]) else column for column in columns]
+        return [_build_layer(layer, arrays)]
+
+    return build
+
+
+def _constant_builder(nodes: list[Node]) -> _Builder:
+    """What has nothing unbound is built and checked once, and not in each call."""
+    return lambda _: nodes
 
 
 def _layer_tag(instruction: Instruction) -> Hashable:

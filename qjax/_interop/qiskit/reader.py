@@ -1,7 +1,7 @@
 """Qiskit's circuits as qjax's."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from qiskit import circuit as qc
@@ -14,8 +14,9 @@ from qjax._circuit import gates
 from qjax._circuit.values import is_unitary
 from qjax._circuit.wires import Wires
 from qjax._interop.instructions import GateKind, Instruction
-from qjax._interop.qiskit.assembly import build_circuit, check_unmeasured
+from qjax._interop.qiskit.assembly import build_circuit
 from qjax._interop.qiskit.channels import reset_instruction
+from qjax._interop.qiskit.conditions import Names, bit_names, decision_of
 from qjax._interop.qiskit.errors import ErrorReader, is_error
 from qjax._interop.qiskit.evolution import evolution_instructions
 from qjax._interop.qiskit.limits import MAX_MATRIX_WIRES
@@ -24,6 +25,14 @@ from qjax._interop.qiskit.modifiers import controlled, inverted, powered
 from qjax._interop.qiskit.names import KINDS, phase_instruction
 from qjax._interop.qiskit.observables import read_pauli_sum, read_sparse_observable
 from qjax._interop.qiskit.parameters import as_angle, is_unbound
+from qjax._interop.qiskit.steps import (
+    Choice,
+    Measurement,
+    Step,
+    all_steps,
+    needs_measurements,
+    own_wires,
+)
 
 if TYPE_CHECKING:  # That module imports Aer, which is optional.
     from qjax._interop.qiskit.noise_model import ModelErrors
@@ -32,9 +41,7 @@ if TYPE_CHECKING:  # That module imports Aer, which is optional.
 _MATRIX_TOLERANCE = 1e-5
 
 _REFUSED = {
-    "if_else": "`if` (if_else)",
     "while_loop": "`while` (while_loop)",
-    "switch_case": "`switch` (switch_case)",
     "break_loop": "`break`",
     "continue_loop": "`continue`",
     "store": "a classical assignment (store)",
@@ -57,25 +64,37 @@ def read_qiskit(x: Any, model: "ModelErrors | None" = None) -> Any:
             f"The transpiled circuit keeps all {x.num_qubits} physical qubits of its backend, but "
             f"at most {MAX_WIRES} can be simulated. Import the circuit from before transpiling."
         )
+    if x.num_vars:
+        raise ValueError(
+            f"The circuit has the classical variable `{next(iter(x.iter_vars())).name}`, but qjax "
+            "reads no variable or assignment (store). Test the measured bits themselves."
+        )
     check_loops(x)
-    walker, wires = _CircuitWalker(), tuple(range(x.num_qubits))
+    walker, wires, bits = _CircuitWalker(), tuple(range(x.num_qubits)), bit_names(x)
     if model is None:
-        instructions = list(walker.circuit(x, wires))
+        steps = list(walker.circuit(x, wires, bits))
     else:
-        instructions = list(walker.circuit(model.prepare(x), wires, model))
-        instructions += model.readout(walker.measured)
+        steps = list(walker.circuit(model.prepare(x), wires, bits, model))
+        measured = {step.wire for step in all_steps(steps) if isinstance(step, Measurement)}
+        if needs_measurements(steps):
+            model.refuse_joint_readout(measured)
+        else:
+            # The measurements will be dropped, so their errors stand alone at the end.
+            steps = [step for step in steps if not isinstance(step, Measurement)]
+            steps += model.final_readout(measured)
     # Older versions of Qiskit list a loop's counter among the circuit's parameters.
     if only_counters := loop_counters(x):
-        only_counters -= _parameters_in(instructions)
+        only_counters -= _parameters_in(steps)
     parameters = [parameter for parameter in x.parameters if parameter not in only_counters]
-    return build_circuit(x.num_qubits, instructions, parameters)
+    return build_circuit(x.num_qubits, steps, bits, parameters)
 
 
-def _parameters_in(instructions: Iterable[Instruction]) -> set[Any]:
+def _parameters_in(steps: Iterable[Step]) -> set[Any]:
     expressions = [
         value
-        for instruction in instructions
-        for value in instruction.parameters
+        for step in all_steps(steps)
+        if isinstance(step, Instruction)
+        for value in step.parameters
         if is_unbound(value)
     ]
     return {parameter for expression in expressions for parameter in expression.parameters}
@@ -107,51 +126,79 @@ def _diagonal_instruction(gate: Any, wires: Wires) -> Instruction:
 
 
 class _CircuitWalker:
-    """Walks a circuit and the definitions in it, and keeps track of what each wire has seen."""
+    """Walks a circuit and the definitions in it, and keeps track of the wires in use."""
 
     def __init__(self) -> None:
-        self.measured: set[int] = set()
         self._used: set[int] = set()
         self._errors = ErrorReader()
 
     def circuit(
-        self, circuit: Any, wires: Wires, model: "ModelErrors | None" = None
-    ) -> Iterator[Instruction]:
+        self,
+        circuit: Any,
+        wires: Wires,
+        bits: Sequence[str] = (),
+        model: "ModelErrors | None" = None,
+    ) -> Iterator[Step]:
         """The model's errors go on the circuit's own instructions, and not in their definitions."""
-        wire_of = dict(zip(circuit.qubits, wires))
+        wire_of, names = dict(zip(circuit.qubits, wires)), dict(zip(circuit.clbits, bits))
         if is_unbound(circuit.global_phase) or circuit.global_phase != 0:
             yield phase_instruction(as_angle(circuit.global_phase, "gphase"))
         for entry in circuit.data:
             on = tuple(wire_of[qubit] for qubit in entry.qubits)
-            for instruction in self._entry(entry, on, model):
-                check_unmeasured(entry.name, [instruction], self.measured)
-                self._used.update(instruction.kind.controls + instruction.wires)
-                yield instruction
+            for step in self._entry(entry, on, names, model):
+                self._used.update(own_wires(step))
+                yield step
 
     def _entry(
-        self, entry: Any, wires: Wires, model: "ModelErrors | None"
-    ) -> Iterator[Instruction]:
-        if model is not None:
-            yield from model.before(entry, wires)
+        self, entry: Any, wires: Wires, names: Names, model: "ModelErrors | None"
+    ) -> Iterator[Step]:
+        bits = [names[bit] for bit in entry.clbits]
         if entry.is_standard_gate() and entry.name in KINDS:
             angles = tuple(as_angle(value, entry.name) for value in entry.params)
             yield Instruction(KINDS[entry.name], wires, angles)
+        elif isinstance(entry.operation, qc.IfElseOp | qc.SwitchCaseOp):
+            yield from self._choice(entry.operation, wires, bits, names, model)
+            return
+        elif isinstance(entry.operation, qc.Measure) and model is not None:
+            yield from model.measurement(wires[0], bits[0])
+            return
         else:
-            yield from self._operation(entry.operation, wires)
+            yield from self._operation(entry.operation, wires, bits)
         if model is not None:
             yield from model.after(entry, wires)
 
+    def _choice(
+        self,
+        op: Any,
+        wires: Wires,
+        bits: Sequence[str],
+        names: Names,
+        model: "ModelErrors | None",
+    ) -> list[Step]:
+        decision = decision_of(op, names)
+        bodies = []
+        for block in op.blocks:
+            on = wires
+            if model is not None:
+                block = model.prepare_branch(block, wires)
+                on = tuple(range(block.num_qubits))
+            bodies.append(list(self.circuit(block, on, bits, model)))
+        if decision.bits:
+            return [Choice(decision.bits, decision.patterns[: len(bodies)], bodies)]
+        # The condition is a constant, so at most one body has a pattern.
+        return [step for body, runs in zip(bodies, decision.patterns) if runs for step in body]
+
     def _alone(self, operation: Any, wires: Wires) -> list[Instruction]:
+        """An operation that has no bits, and so is only instructions."""
         circuit = qc.QuantumCircuit(len(wires))
         circuit.append(operation, circuit.qubits)
-        return list(self.circuit(circuit, wires))
+        return cast(list[Instruction], list(self.circuit(circuit, wires)))
 
-    def _operation(self, op: Any, wires: Wires) -> Iterable[Instruction]:
+    def _operation(self, op: Any, wires: Wires, bits: Sequence[str]) -> Iterable[Step]:
         if isinstance(op, qc.Barrier | qc.Delay) or _is_save_instruction(op):
             return []
         if isinstance(op, qc.Measure):
-            self.measured.update(wires)
-            return []
+            return [Measurement(wires[0], bits[0])]
         if isinstance(op, qc.Reset):
             return map(reset_instruction, wires)
         if is_error(op):
@@ -159,12 +206,12 @@ class _CircuitWalker:
         if op.name in _REFUSED and not isinstance(op, qc.Gate):
             raise ValueError(
                 f"The circuit holds {_REFUSED[op.name]} on qubits {list(wires)}, but qjax "
-                "simulates only gates and channels, with measurements at the end. Remove it."
+                "simulates only gates, channels, measurements, `for`, `if` and `switch`. Remove it."
             )
         if isinstance(op, qc.BoxOp):
-            return self.circuit(op.body, wires)
+            return self.circuit(op.body, wires, bits)
         if isinstance(op, qc.ForLoopOp):
-            return self._loop(op, wires)
+            return self._loop(op, wires, bits)
         if isinstance(op, qc.AnnotatedOperation):
             return self._modified(op.base_op, op.modifiers, wires)
         if isinstance(op, qc.ControlledGate) and _is_plainly_controlled(op):
@@ -185,7 +232,7 @@ class _CircuitWalker:
         if _has_users_matrix(op):
             return [_matrix_instruction(op, wires)]
         if getattr(op, "definition", None) is not None:
-            return self.circuit(op.definition, wires)
+            return self.circuit(op.definition, wires, bits)
         if isinstance(op, qc.Gate) and hasattr(op, "__array__"):
             return [_matrix_instruction(op, wires)]
         raise ValueError(
@@ -193,9 +240,9 @@ class _CircuitWalker:
             "Define it by other gates."
         )
 
-    def _loop(self, op: Any, wires: Wires) -> Iterator[Instruction]:
+    def _loop(self, op: Any, wires: Wires, bits: Sequence[str]) -> Iterator[Step]:
         for body in loop_passes(op):
-            yield from self.circuit(body, wires)
+            yield from self.circuit(body, wires, bits)
 
     def _initialize(self, op: Any, wires: Wires) -> Iterable[Instruction]:
         # An unused qubit needs no reset, and without one the state stays pure.

@@ -1,7 +1,7 @@
 """qjax's circuits as Qiskit's. A gate that Qiskit lacks is written from its factors."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -13,10 +13,14 @@ from qjax._circuit.actions import LETTERS, ArrayAction, ArrayKind, Constant, Rot
 from qjax._circuit.angles import without_views
 from qjax._circuit.circuit import Circuit, check_circuit, count_gates
 from qjax._circuit.gate import Gate
-from qjax._circuit.nodes import Node, Repeat, one_pass
+from qjax._circuit.nodes import Cond, Node, Record, Repeat, one_pass
 from qjax._circuit.unitarity import DECLARED_SLACK
 from qjax._circuit.values import is_traced, is_unitary
 from qjax._circuit.wires import Wires
+from qjax._dynamic.deferral import defer
+from qjax._dynamic.liveness import check_measured
+from qjax._dynamic.methods import is_dynamic
+from qjax._interop.qiskit.control_writer import ControlWriter
 from qjax._interop.qiskit.limits import MAX_GATES
 from qjax._interop.qiskit.names import QISKIT_CLASSES, SHARED_GATES
 from qjax._program.program import pack_circuit
@@ -29,7 +33,10 @@ _MAX_MATRIX_CONTROLS = 2
 _MAX_TABLE_CONTROLS = 8
 
 
-def write(circuit: Circuit) -> QuantumCircuit:
+def write(
+    circuit: Circuit, reserved: Collection[str] | None = None, tests_registers: bool = False
+) -> QuantumCircuit:
+    """OpenQASM has `reserved` words, and its version 2 only `tests_registers` for equality."""
     check_circuit(circuit)
     if any(map(is_traced, jax.tree.leaves(circuit))):
         raise TypeError(
@@ -41,17 +48,40 @@ def write(circuit: Circuit) -> QuantumCircuit:
             f"At most {MAX_GATES:,} gates are exported, but circuit has {circuit.num_gates:,}."
         )
     circuit = jax.device_get(circuit)
-    pack_circuit(circuit)  # refuses leaves that have gained a batch axis
+    _check_runnable(circuit)
     result = QuantumCircuit(circuit.num_wires)
-    for gate in _unrolled(without_views(circuit.gates)):
-        _write_gate(result, gate)
+    control = ControlWriter(result, circuit.bits, reserved)
+    write_cond = control.if_equal if tests_registers else control.if_else
+
+    def write_nodes(nodes: Iterable[Node]) -> None:
+        for node in _unrolled(nodes):
+            if isinstance(node, Cond):
+                write_cond(node, write_nodes)
+            elif isinstance(node.form.option, Record):
+                control.measure(node, node.form.option)
+            else:
+                _write_gate(result, node)
+
+    write_nodes(without_views(circuit.gates))
     return result
 
 
-def _unrolled(nodes: Iterable[Node]) -> Iterator[Gate]:
+def _check_runnable(circuit: Circuit) -> None:
+    """Refuses a bit that is read before it is measured, and leaves with a batch axis."""
+    if is_dynamic(circuit):
+        check_measured(circuit.gates, ())
+        circuit = defer(circuit, {}, frozenset(), from_zero=False, reuses=True).circuit
+    pack_circuit(circuit)
+
+
+def _unrolled(nodes: Iterable[Node]) -> Iterator[Gate | Cond]:
+    """Single gates, whole measurements, and `cond`."""
     for node in nodes:
-        if not isinstance(node, Repeat):
-            yield from node
+        if isinstance(node, Gate):
+            yield from [node] if isinstance(node.form.option, Record) else node
+        elif not isinstance(node, Repeat):
+            assert isinstance(node, Cond), "A branch stands only in a cond."
+            yield node
         elif count_gates(node.body) > 0:  # An empty body may have billions of passes.
             passes = range(node.times)
             for index in reversed(passes) if node.reverse else passes:
@@ -85,7 +115,7 @@ def _write_gate(circuit: QuantumCircuit, gate: Gate) -> None:
         if gate.name != "Reset":
             raise ValueError(
                 f"{gate.name} on wires {list(wires)} cannot be exported: it is a channel, and only "
-                "gates and Reset are. Export the circuit from before its noise was added."
+                "gates, Measure and Reset are. Export the circuit from before its noise was added."
             )
         circuit.reset(wires[0])
         return

@@ -11,7 +11,8 @@ import openqasm3
 from openqasm3 import ast
 
 from qjax._interop.qasm.version3.arithmetic import FUNCTION_NAMES, apply_function, apply_operator
-from qjax._interop.qasm.version3.scope import InvalidProgram, Register, RegisterKind, Scope
+from qjax._interop.qasm.version3.scope import InvalidProgram, Register, RegisterKind, Scope, is_bits
+from qjax._interop.qiskit.decisions import register_equals, register_value
 from qjax._interop.qiskit.limits import check_registers
 from qjax._interop.qiskit.parameters import is_unbound
 
@@ -50,11 +51,18 @@ def value_of(node: Any, scope: Scope, what: str, *, wants_real: bool = False) ->
             return bool(
                 constant_number(node.lhs, scope, what) or constant_number(node.rhs, scope, what)
             )
+        case ast.UnaryExpression() if width := _bit_width(node, scope):
+            return ~operand(node.expression) % 2**width
+        case ast.BinaryExpression() if node.op.name in ("==", "!="):
+            return are_equal(node.lhs, node.rhs, scope, what) == (node.op.name == "==")
+        case ast.BinaryExpression() if node.op.name == "<<" and (width := _bit_width(node, scope)):
+            left, right = operand(node.lhs), operand(node.rhs)
+            return apply_operator("<<", left, right, wants_real=False) % 2**width
         case ast.BinaryExpression():
             left, right = operand(node.lhs), operand(node.rhs)
             return apply_operator(node.op.name, left, right, wants_real=wants_real)
         case ast.Cast() if isinstance(node.type, ast.IntType | ast.UintType):
-            return as_type(int(constant_number(node.argument, scope, what)), node.type, scope, what)
+            return _as_integer_type(node, scope, what)
         case ast.Cast():
             return typed(node.argument, node.type, scope, what)
         case ast.FunctionCall() if node.name.name in FUNCTION_NAMES:
@@ -67,18 +75,54 @@ def value_of(node: Any, scope: Scope, what: str, *, wants_real: bool = False) ->
     raise ValueError(f"{what} holds `{openqasm3.dumps(node)}`, which qjax does not evaluate.")
 
 
+def _as_integer_type(cast: ast.Cast, scope: Scope, what: str) -> int:
+    value = int(constant_number(cast.argument, scope, what))
+    width = _bit_width(cast.argument, scope)
+    # Bits that fill a signed type are read in two's complement.
+    if isinstance(cast.type, ast.IntType) and width == _precision(cast.type, scope):
+        value -= (value >> (width - 1)) << width
+    return as_type(value, cast.type, scope, what)
+
+
+def are_equal(left: Any, right: Any, scope: Scope, what: str) -> bool:
+    value, other = value_of(left, scope, what), number(right, scope, what)
+    if is_bits(value) and isinstance(other, int):
+        return register_equals(value.items, other, scope.assumed)
+    return apply_operator("==", _as_number(value, left, scope, what), other, wants_real=False)
+
+
+def names_bits(node: Any, scope: Scope) -> bool:
+    return isinstance(node, ast.Identifier | ast.IndexExpression) and _bit_width(node, scope) > 0
+
+
+def _bit_width(node: Any, scope: Scope) -> int:
+    """Of an expression whose type is `bit` or an array of them, and 0 for any other."""
+    match node:
+        case ast.Identifier() if isinstance(scope.find(node.name).type, ast.IntType | ast.UintType):
+            return 0
+        case ast.Identifier() | ast.IndexExpression():
+            value = value_of(node, scope, "An operand")
+            return len(value.items) if is_bits(value) else 0
+        case ast.UnaryExpression() if node.op.name == "~":
+            return _bit_width(node.expression, scope)
+        case ast.BinaryExpression() if node.op.name in ("<<", ">>"):
+            return _bit_width(node.lhs, scope)
+        case ast.BinaryExpression() if node.op.name in ("&", "|", "^"):
+            return max(_bit_width(node.lhs, scope), _bit_width(node.rhs, scope))
+    return 0
+
+
 def number(node: Any, scope: Scope, what: str, *, wants_real: bool = False) -> Any:
-    """A number, or an expression of the program's inputs."""
-    value = value_of(node, scope, what, wants_real=wants_real)
+    """A number, or an expression of the program's inputs. Bits have one only in a condition."""
+    return _as_number(value_of(node, scope, what, wants_real=wants_real), node, scope, what)
+
+
+def _as_number(value: Any, node: Any, scope: Scope, what: str) -> Any:
     if isinstance(value, int | float) or is_unbound(value):
         return value
-    code = openqasm3.dumps(node)
-    if isinstance(value, Register) and value.kind == RegisterKind.BIT:
-        raise ValueError(
-            f"{what} reads the bits `{code}`, but qjax has no mid-circuit measurement. Measure at "
-            "the end, and keep other values in an `int` or a `bool`."
-        )
-    raise InvalidProgram(f"{what} needs a number, but `{code}` does not hold one.")
+    if is_bits(value):
+        return register_value(value.items, scope.assumed)
+    raise InvalidProgram(f"{what} needs a number, but `{openqasm3.dumps(node)}` does not hold one.")
 
 
 def constant_number(node: Any, scope: Scope, what: str, *, wants_real: bool = False) -> int | float:
@@ -110,12 +154,6 @@ def register_size(size: Any, scope: Scope) -> int:
     return 1 if size is None else integer(size, scope, "The size of a register", minimum=0)
 
 
-def new_bits(type: ast.BitType, scope: Scope) -> Register:
-    size = register_size(type.size, scope)
-    check_registers(0, size)
-    return Register(RegisterKind.BIT, tuple(range(size)), is_array=type.size is not None)
-
-
 def is_real_type(type: Any) -> bool:
     return isinstance(type, ast.FloatType | ast.AngleType)
 
@@ -123,8 +161,7 @@ def is_real_type(type: Any) -> bool:
 def typed(node: Any, type: Any, scope: Scope, what: str) -> Any:
     """The value that a variable of `type` gets from the expression `node`."""
     if isinstance(type, ast.BitType):
-        value_of(node, scope, what)  # It may call a subroutine that applies gates.
-        return new_bits(type, scope)
+        return value_of(node, scope, what)  # a number, or the very bits that `node` names
     if isinstance(type, ast.DurationType | ast.StretchType):
         return None  # Time has no effect on a state.
     return as_type(number(node, scope, what, wants_real=is_real_type(type)), type, scope, what)

@@ -1,4 +1,4 @@
-"""Runs the statements of a program, and collects the gates that they apply."""
+"""Runs the statements of a program, and collects the steps that they take."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,6 +10,8 @@ from qjax._circuit.wires import Wires
 from qjax._interop.instructions import Instruction
 from qjax._interop.qasm.version3 import expressions, syntax
 from qjax._interop.qasm.version3.arithmetic import FUNCTION_NAMES
+from qjax._interop.qasm.version3.bits import Bits
+from qjax._interop.qasm.version3.branches import choose_blocks
 from qjax._interop.qasm.version3.calls import GateStatement, applications, gate_name
 from qjax._interop.qasm.version3.forecast import Forecast
 from qjax._interop.qasm.version3.library import BUILT_IN_GATES, STDGATES_INC, Definition
@@ -18,15 +20,17 @@ from qjax._interop.qasm.version3.scope import (
     Register,
     RegisterKind,
     Scope,
+    Variable,
     built_in_constants,
+    is_bits,
 )
-from qjax._interop.qiskit.assembly import build_circuit, check_unmeasured
+from qjax._interop.qiskit.assembly import build_circuit
 from qjax._interop.qiskit.channels import reset_instruction
 from qjax._interop.qiskit.limits import check_expansion, check_registers, num_passes
+from qjax._interop.qiskit.steps import Choice, Measurement, Step, needs_measurements
 
 _REFUSED = {
     ast.WhileLoop: "`while`",
-    ast.SwitchStatement: "`switch`",
     ast.BreakStatement: "`break`",
     ast.ContinueStatement: "`continue`",
     ast.EndStatement: "`end`",
@@ -50,7 +54,7 @@ def read_qasm3(code: str) -> Any:
         title = "Invalid OpenQASM 3" if isinstance(error, InvalidProgram) else "OpenQASM 3"
         raise ValueError(f"{title}: {message}") from None
     inputs = sorted(interpreter.inputs, key=lambda parameter: parameter.name)
-    return build_circuit(interpreter.num_qubits, interpreter.instructions, inputs)
+    return build_circuit(interpreter.num_qubits, interpreter.steps, interpreter.bits.names, inputs)
 
 
 class _Return(Exception):
@@ -66,13 +70,14 @@ class _Interpreter:
     def __init__(self, num_physical_qubits: int) -> None:
         check_registers(num_physical_qubits, 0)
         self.num_qubits = num_physical_qubits
-        self.instructions: list[Instruction] = []
+        self.steps: list[Step] = []
+        self.bits = Bits()
         self.inputs: list[Any] = []  # Qiskit's parameters
         self.statement: Any = None  # the one that is running, for the place of an error
 
         self._has_physical_qubits = num_physical_qubits > 0
-        self._num_bits = 0
-        self._measured: set[int] = set()
+        self._is_in_condition = False
+        self._lost_assignment: Any = None  # the first statement that sets bits as no step can
         self._gates = dict(BUILT_IN_GATES)
         # The body of a gate or a subroutine sees the first of these scopes, and not the second.
         self._constants = Scope(built_in_constants())
@@ -89,6 +94,12 @@ class _Interpreter:
             self.statement = statement
             check_expansion(self._size + self._forecast.size(statement), 0)
             self._run_statement(statement, self._globals)
+        if self._lost_assignment is not None and needs_measurements(self.steps):
+            self.statement = self._lost_assignment
+            raise ValueError(
+                "The program measures in mid-circuit, so it keeps its bits, but this statement "
+                "assigns to one. qjax sets a bit only by `measure`: measure straight into it."
+            )
 
     def _grow(self, size: int) -> None:
         self._size += size
@@ -104,6 +115,13 @@ class _Interpreter:
         finally:
             self._nesting -= 1
         self.statement = outer_statement
+
+    def _steps_of(self, statements: Iterable[Any], scope: Scope) -> list[Any]:
+        """Runs a block, and collects its steps apart from the program's."""
+        outer_steps, self.steps = self.steps, []
+        self._run_block(statements, scope)
+        own_steps, self.steps = self.steps, outer_steps
+        return own_steps
 
     def _run_statement(self, node: Any, scope: Scope) -> None:
         self._grow(1)
@@ -132,7 +150,7 @@ class _Interpreter:
             case ast.AliasStatement():
                 self._declare_alias(node, scope)
             case ast.ClassicalAssignment():
-                _assign(node, scope)
+                self._assign(node, scope)
             case ast.QuantumGateDefinition():
                 self._define_gate(node)
             case ast.SubroutineDefinition():
@@ -143,16 +161,15 @@ class _Interpreter:
                 raise _Return(node.expression, scope)
             case ast.ForInLoop():
                 self._loop(node, scope)
-            case ast.BranchingStatement():
-                holds = expressions.constant_number(node.condition, scope, "The condition of `if`")
-                self._run_block(node.if_block if holds else node.else_block, Scope(scope))
+            case ast.BranchingStatement() | ast.SwitchStatement():
+                self._branch(node, scope)
             case ast.Box(body=block) | ast.CompoundStatement(statements=block):
                 self._run_block(block, Scope(scope))
             case _:
                 what = _REFUSED.get(type(node), "a kind of statement that qjax does not know")
                 raise ValueError(
-                    f"The program holds {what}, but qjax simulates only gates and resets, with "
-                    "measurements at the end. Remove it."
+                    f"The program holds {what}, but qjax simulates only gates, resets, "
+                    "measurements, `for`, `if` and `switch`. Remove it."
                 )
 
     def _loop(self, node: ast.ForInLoop, scope: Scope) -> None:
@@ -163,6 +180,30 @@ class _Interpreter:
             counter = expressions.as_type(value, node.type, scope, "The counter of `for`")
             body_scope.declare(node.identifier.name, counter, node.type)
             self._run_block(node.block, body_scope)
+
+    def _branch(self, node: ast.BranchingStatement | ast.SwitchStatement, scope: Scope) -> None:
+        # In a subroutine that a condition calls, it is that condition which assumes the bits.
+        is_inner, self._is_in_condition = self._is_in_condition, True
+        try:
+            blocks, (bits, patterns) = choose_blocks(
+                node, scope, self.steps, may_assume=not is_inner
+            )
+        finally:
+            self._is_in_condition = is_inner
+        if not bits:
+            chosen = next(block for block, runs in zip(blocks, patterns) if runs)
+            self._run_block(chosen, Scope(scope))
+            return
+        try:
+            bodies = [
+                self._steps_of(block if runs else [], Scope(scope, is_branch=True))
+                for block, runs in zip(blocks, patterns)
+            ]
+        except _Return:
+            raise ValueError(
+                "`return` cannot depend on a measured bit. Return after the `if` or `switch`."
+            ) from None
+        self.steps.append(Choice(bits, patterns, bodies))
 
     # Gates and measurements
 
@@ -177,8 +218,7 @@ class _Interpreter:
         size_before = self._size
         num_instructions = 0
         for instructions in applications(call, self._find_gate(name), scope):
-            check_unmeasured(name, instructions, self._measured)
-            self.instructions += instructions
+            self.steps += instructions
             num_instructions += len(instructions)
         # The statements that ran are counted. A broadcast or a power gives more gates than those.
         counted = 1 + self._size - size_before
@@ -188,30 +228,66 @@ class _Interpreter:
         what = "The operand of `reset`"
         qubits = expressions.register(node.qubits, RegisterKind.QUBIT, scope, what)
         instructions = [reset_instruction(wire) for wire in qubits.items]
-        check_unmeasured("reset", instructions, self._measured)
-        self.instructions += instructions
+        self.steps += instructions
         self._grow(len(instructions) - 1)
 
-    def _measure(self, node: Any, scope: Scope) -> Register:
-        """Marks the qubits as measured, and gives the bits of the outcome."""
+    def _measure_into(self, target: Any, node: Any, scope: Scope) -> Register:
+        """Returns the bits of the outcome, which are new ones if `target` is None."""
         if not isinstance(node, ast.QuantumMeasurement):
             raise ValueError("qjax knows no measurement but `measure`. Use that one.")
         qubits = expressions.register(
             node.qubit, RegisterKind.QUBIT, scope, "The operand of `measure`"
         )
-        self._measured.update(qubits.items)
-        return qubits._replace(kind=RegisterKind.BIT)
-
-    def _measure_into(self, target: Any, measurement: Any, scope: Scope) -> None:
-        outcome = self._measure(measurement, scope)
         if target is None:
-            return
-        bits = expressions.register(target, RegisterKind.BIT, scope, "The target of `measure`")
-        if len(bits.items) != len(outcome.items):
+            size = len(qubits.items) if qubits.is_array else None
+            bits = self.bits.declare("measure", size, is_global=False)
+        else:
+            bits = expressions.register(target, RegisterKind.BIT, scope, "The target of `measure`")
+        if len(bits.items) != len(qubits.items):
             raise InvalidProgram(
-                f"`measure` needs a bit for each of its {len(outcome.items)} qubits, but got "
+                f"`measure` needs a bit for each of its {len(qubits.items)} qubits, but got "
                 f"{len(bits.items)}."
             )
+        self.bits.overwrite(bits)
+        self.steps += map(Measurement, qubits.items, bits.items)
+        self._grow(len(bits.items) - 1)
+        return bits
+
+    # Assignments
+
+    def _assign(self, node: ast.ClassicalAssignment, scope: Scope) -> None:
+        value = node.rvalue
+        if node.op.name != "=":
+            symbol = node.op.name.removesuffix("=")
+            value = ast.BinaryExpression(ast.BinaryOperator[symbol], node.lvalue, node.rvalue)
+        if isinstance(node.lvalue, ast.IndexedIdentifier):
+            what = "The target of an indexed assignment"
+            bits = expressions.register(node.lvalue, RegisterKind.BIT, scope, what)
+            self._assign_bits(bits, node.rvalue, scope, is_plain=node.op.name == "=")
+            return
+        name = node.lvalue.name
+        variable = scope.find(name)
+        if variable.type is None:
+            raise InvalidProgram(f"{name!r} cannot be assigned to. Declare a variable.")
+        if isinstance(variable.type, ast.BitType) and is_bits(variable.value):
+            self._assign_bits(variable.value, value, scope)
+        elif scope.is_outside_branch(name):
+            raise ValueError(
+                f"{name!r} is assigned to under a condition on measured bits, so it would have no "
+                "single value. Put the gates that use it in the branch."
+            )
+        else:
+            self.bits.set_number(variable, value, scope, "The assigned value")
+
+    def _assign_bits(self, bits: Register, node: Any, scope: Scope, is_plain: bool = True) -> None:
+        start = len(self.steps)
+        first_new_bit = self.bits.num_declared
+        value = expressions.value_of(node, scope, "The assigned value")
+        steps = self.bits.assigned(bits, value, self.steps[start:], first_new_bit)
+        if steps is not None and is_plain:
+            self.steps[start:] = steps
+        else:
+            self._lost_assignment = self._lost_assignment or self.statement
 
     # Declarations
 
@@ -223,22 +299,23 @@ class _Interpreter:
             )
         start = self.num_qubits
         self.num_qubits += expressions.register_size(node.size, self._globals)
-        check_registers(self.num_qubits, self._num_bits)
+        check_registers(self.num_qubits, len(self.bits.names))
         qubits = Register(
             RegisterKind.QUBIT, tuple(range(start, self.num_qubits)), node.size is not None
         )
         self._globals.declare(node.qubit.name, qubits)
 
     def _declare_variable(self, name: str, type: Any, initial: Any, scope: Scope) -> None:
-        value = None
-        if isinstance(initial, ast.Expression):
-            value = expressions.typed(initial, type, scope, f"The value of {name!r}")
-        elif isinstance(type, ast.BitType):
-            value = expressions.new_bits(type, scope)
-        scope.declare(name, value, type)
-        if isinstance(value, Register) and scope is self._globals:
-            self._num_bits += len(value.items)
-            check_registers(self.num_qubits, self._num_bits)
+        bits = None
+        if isinstance(type, ast.BitType):
+            size = None if type.size is None else expressions.register_size(type.size, scope)
+            bits = self.bits.declare(name, size, is_global=scope is self._globals)
+        variable = Variable(bits, type)
+        if isinstance(initial, ast.Expression) and bits is not None:
+            self._assign_bits(bits, initial, scope)
+        elif isinstance(initial, ast.Expression):
+            self.bits.set_number(variable, initial, scope, f"The value of {name!r}")
+        scope.add(name, variable)
         if initial is not None and not isinstance(initial, ast.Expression):
             self._measure_into(ast.Identifier(name), initial, scope)
 
@@ -288,10 +365,7 @@ class _Interpreter:
             for name, value in zip(names, [*angles, *qubits]):
                 scope.declare(name, value)
             # The body's gates are collected apart, because the call's modifiers apply to them.
-            outer_instructions, self.instructions = self.instructions, []
-            self._run_block(node.body, scope)
-            body_instructions, self.instructions = self.instructions, outer_instructions
-            return body_instructions
+            return self._steps_of(node.body, scope)
 
         self._forecast.add_definition(node.name.name, names, node.body)
         self._add_gate(
@@ -306,12 +380,16 @@ class _Interpreter:
         def call(arguments: Sequence[Any], caller: Scope) -> Any:
             scope = _bind_arguments(node, arguments, caller, self._constants)
             call_statement = self.statement
-            result = None
+            result, start = None, len(self.steps)
+            first_new_bit = self.bits.num_declared
             try:
                 self._run_block(node.body, scope)
             except _Return as returned:
                 result = self._returned_value(returned, node)
             self.statement = call_statement
+            # Bits are passed by value, but here a subroutine shares them with its caller.
+            if self.bits.changes_older(self.steps[start:], first_new_bit):
+                self._lost_assignment = self._lost_assignment or call_statement
             return result
 
         argument_names = [argument.name.name for argument in node.arguments]
@@ -322,7 +400,7 @@ class _Interpreter:
         if returned.expression is None:
             return None
         if not isinstance(returned.expression, ast.Expression):
-            return self._measure(returned.expression, returned.scope)
+            return self._measure_into(None, returned.expression, returned.scope)
         what = f"The result of `{subroutine.name.name}`"
         if subroutine.return_type is None:
             raise InvalidProgram(f"{what} has no type. Declare one after `->`.")
@@ -351,22 +429,3 @@ def _bind_arguments(
             raise InvalidProgram(f"{what} must be {size} qubits, but is {len(qubits.items)}.")
         scope.declare(formal.name.name, qubits._replace(is_array=formal.size is not None))
     return scope
-
-
-def _assign(node: ast.ClassicalAssignment, scope: Scope) -> None:
-    what = "The assigned value"
-    if isinstance(node.lvalue, ast.IndexedIdentifier):
-        # Only bits can be indexed, and they hold no value here.
-        expressions.register(
-            node.lvalue, RegisterKind.BIT, scope, "The target of an indexed assignment"
-        )
-        expressions.value_of(node.rvalue, scope, what)
-        return
-    variable = scope.find(node.lvalue.name)
-    if variable.type is None:
-        raise InvalidProgram(f"{node.lvalue.name!r} cannot be assigned to. Declare a variable.")
-    value = node.rvalue
-    if node.op.name != "=":
-        symbol = node.op.name.removesuffix("=")
-        value = ast.BinaryExpression(ast.BinaryOperator[symbol], node.lvalue, node.rvalue)
-    variable.value = expressions.typed(value, variable.type, scope, what)

@@ -3,7 +3,7 @@
 import enum
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 
 class InvalidProgram(ValueError):
@@ -21,8 +21,12 @@ class Register(NamedTuple):
     """Qubits or classical bits. A bit has no value here, because it may come from a measurement."""
 
     kind: RegisterKind
-    items: tuple[int, ...]  # the wires, for qubits
+    items: tuple[Any, ...]  # the wires of qubits, or the names of bits
     is_array: bool  # a gate is broadcast over an array, even one of size 1
+
+
+def is_bits(value: Any) -> TypeGuard[Register]:
+    return isinstance(value, Register) and value.kind == RegisterKind.BIT
 
 
 @dataclass
@@ -34,14 +38,26 @@ class Variable:
 class Scope:
     """The names that one block declares. It also sees those of the blocks around it."""
 
-    def __init__(self, outer: "Scope | None" = None) -> None:
-        self._outer = outer
+    def __init__(self, outer: "Scope | None" = None, is_branch: bool = False) -> None:
+        """`is_branch` says that measured bits decide whether the block runs."""
+        self._outer, self._is_branch = outer, is_branch
         self._variables: dict[str, Variable] = {}
+        # While a condition is evaluated, the values that it assumes for bits. All scopes share it.
+        self.assumed: dict[str, int] = {} if outer is None else outer.assumed
+
+    def is_outside_branch(self, name: str) -> bool:
+        """Whether the variable also exists in runs that do not reach this block."""
+        if name in self._variables or self._outer is None:
+            return False
+        return self._is_branch or self._outer.is_outside_branch(name)
 
     def declare(self, name: str, value: Any, type: Any = None) -> None:
+        self.add(name, Variable(value, type))
+
+    def add(self, name: str, variable: Variable) -> None:
         if name in self._variables:
             raise InvalidProgram(f"{name!r} is declared twice. Rename one of the two.")
-        self._variables[name] = Variable(value, type)
+        self._variables[name] = variable
 
     def find(self, name: str) -> Variable:
         if name in self._variables:
