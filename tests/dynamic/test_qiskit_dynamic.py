@@ -119,6 +119,7 @@ def test_conditions_in_qiskit_and_as_it_prints_them():
         ("if (c[1:2] == 1) x q;", [2, 3]),
         ("if (popcount(c) == 2) x q;", [3, 5, 6]),
         ("switch (int(c)) { case 1, 2 { x q; } default { h q; } }", [1, 2]),
+        ("int k; if (c[0]) { k = c; switch (k) { case 1 { x q; } } }", [1, 3, 5, 7]),
         ("def f(bit[3] b) -> bool { if (b[0]) return b[1]; return false; } if (f(c)) x q;", [3, 7]),
     ],
 )
@@ -128,10 +129,10 @@ def test_conditions_in_version_3(text, expected):
 
 @pytest.mark.parametrize("header", [V2, V3])
 def test_only_a_program_that_needs_its_measurements_keeps_them(header):
-    start = header + "qreg q[2]; creg c[40]; x q[0]; measure q[0] -> c[1];"
+    start = header + "qreg q[2]; creg c[256]; x q[0]; measure q[0] -> c[1];"
     assert qj.from_qasm(start + "h q[1]; reset q[1];").bits == ()
     circuit = qj.from_qasm(start + "reset q[0]; if (c == 2) x q[1]; measure q[1] -> c[2];")
-    assert circuit.bits == tuple(f"c[{index}]" for index in range(40))
+    assert circuit.bits == tuple(f"c[{index}]" for index in range(256))
     close(qj.probs(circuit, ["c[0]", "c[1]", "c[2]", 0]), np.eye(16)[0b0110])
 
 
@@ -256,7 +257,7 @@ def test_what_a_format_cannot_hold_is_refused():
     ("text", "message"),
     [
         ("rx(c[0]) q;", r"reads the bit `c\[0\]`"),
-        ("int k = 0; if (c[0]) k = 1;", "'k' is assigned to under a condition"),
+        ("int k = 0; if (c[0]) k = 1; rx(k) q;", "`k` does not hold one.* set in a branch"),
         ("c[1] = 1; x q;", "assigns to one"),
         ("c[0] = 0; x q;", "assigns to one"),
         ("c[1] = c[0]; x q;", "assigns to one"),

@@ -13,12 +13,14 @@ _STANDARD_LIBRARY = {
     2: {*_IN_BOTH.split(), "u1", "u2", "u3", "cu1"},
     3: {*_IN_BOTH.split(), "p", "cp", "sx", "crx", "cry", "swap", "cswap"},
 }
-# A register cannot have the name of a gate, a constant or a function. Qiskit avoids most keywords.
+# A register cannot have these names. Qiskit itself avoids the other keywords of version 3.
+_KEYWORDS = "qreg creg include gate opaque measure reset barrier if switch case default"
 _CONSTANTS_AND_FUNCTIONS = "pi tau euler true false sin cos tan asin acos atan exp ln sqrt"
 _RESERVED = {
     *QISKIT_CLASSES,
     *(instruction.name for instruction in qasm2.LEGACY_CUSTOM_INSTRUCTIONS),
-    *("phase", "cphase", "switch", "case", "default"),
+    *("phase", "cphase"),
+    *_KEYWORDS.split(),
     *_CONSTANTS_AND_FUNCTIONS.split(),
 }
 
@@ -29,10 +31,26 @@ def dumps(circuit: Circuit, version: int) -> str:
     flat.global_phase = 0
     _write_flat(flat, source, flat.qubits, version)
     if version == 2:
-        return qasm2.dumps(flat) + "\n"
+        return _dumps_version_2(flat)
     # Qiskit's exporter drops the phase, and by default rounds angles to multiples of π.
     phase = f"gphase({float(flat.global_phase)!r});\n" if flat.global_phase else ""
     return qasm3.dumps(flat, disable_constants=True) + phase
+
+
+def _dumps_version_2(flat: QuantumCircuit) -> str:
+    """Qiskit 2.0 prints no `if`. So it prints bare gates, one a line, and each gets its test."""
+    bare, tests = flat.copy_empty_like(), []
+    for instruction in flat.data:
+        parts, test = [instruction], ""
+        if instruction.name == "if_else":
+            register, value = instruction.operation.condition
+            parts, test = instruction.operation.blocks[0].data, f"if({register.name}=={value}) "
+        for part in parts:
+            bare.append(part, copy=False)
+            tests.append(test)
+    lines = qasm2.dumps(bare).splitlines()
+    declarations = [""] * (len(lines) - len(tests))
+    return "".join(f"{test}{line}\n" for test, line in zip(declarations + tests, lines))
 
 
 def _write_flat(flat: QuantumCircuit, circuit: QuantumCircuit, qubits: Any, version: int) -> None:
@@ -65,13 +83,7 @@ def _write_if(flat: QuantumCircuit, op: Any, qubits: Any, version: int) -> None:
         _write_flat(body, block, qubits, version)
         body.global_phase = 0  # No result shows the phase of a branch.
         bodies.append(body)
-    if version == 3:
-        flat.append(op.replace_blocks(bodies), qubits, bodies[0].clbits)
-        return
-    # In version 2 an `if` holds one gate, and has no `else`.
-    for instruction in bodies[0].data:
-        with flat.if_test(op.condition):
-            flat.append(instruction)
+    flat.append(op.replace_blocks(bodies), qubits, bodies[0].clbits)
 
 
 def _write_euler_rotations(flat: QuantumCircuit, angles: list[float], qubits: Any) -> None:

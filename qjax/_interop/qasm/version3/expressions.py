@@ -122,7 +122,10 @@ def _as_number(value: Any, node: Any, scope: Scope, what: str) -> Any:
         return value
     if is_bits(value):
         return register_value(value.items, scope.assumed)
-    raise InvalidProgram(f"{what} needs a number, but `{openqasm3.dumps(node)}` does not hold one.")
+    message = f"{what} needs a number, but `{openqasm3.dumps(node)}` does not hold one."
+    if value is None:
+        message += " It is unset, or was set in a branch on bits, or to bits measured again since."
+    raise InvalidProgram(message)
 
 
 def constant_number(node: Any, scope: Scope, what: str, *, wants_real: bool = False) -> int | float:

@@ -256,28 +256,22 @@ class _Interpreter:
     # Assignments
 
     def _assign(self, node: ast.ClassicalAssignment, scope: Scope) -> None:
-        value = node.rvalue
-        if node.op.name != "=":
-            symbol = node.op.name.removesuffix("=")
-            value = ast.BinaryExpression(ast.BinaryOperator[symbol], node.lvalue, node.rvalue)
         if isinstance(node.lvalue, ast.IndexedIdentifier):
             what = "The target of an indexed assignment"
             bits = expressions.register(node.lvalue, RegisterKind.BIT, scope, what)
             self._assign_bits(bits, node.rvalue, scope, is_plain=node.op.name == "=")
             return
-        name = node.lvalue.name
+        name, value = node.lvalue.name, node.rvalue
+        if node.op.name != "=":
+            symbol = node.op.name.removesuffix("=")
+            value = ast.BinaryExpression(ast.BinaryOperator[symbol], node.lvalue, node.rvalue)
         variable = scope.find(name)
         if variable.type is None:
             raise InvalidProgram(f"{name!r} cannot be assigned to. Declare a variable.")
         if isinstance(variable.type, ast.BitType) and is_bits(variable.value):
             self._assign_bits(variable.value, value, scope)
-        elif scope.is_outside_branch(name):
-            raise ValueError(
-                f"{name!r} is assigned to under a condition on measured bits, so it would have no "
-                "single value. Put the gates that use it in the branch."
-            )
         else:
-            self.bits.set_number(variable, value, scope, "The assigned value")
+            self.bits.set_number(scope.find_to_assign(name), value, scope, "The assigned value")
 
     def _assign_bits(self, bits: Register, node: Any, scope: Scope, is_plain: bool = True) -> None:
         start = len(self.steps)

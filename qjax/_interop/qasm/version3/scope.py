@@ -45,11 +45,16 @@ class Scope:
         # While a condition is evaluated, the values that it assumes for bits. All scopes share it.
         self.assumed: dict[str, int] = {} if outer is None else outer.assumed
 
-    def is_outside_branch(self, name: str) -> bool:
-        """Whether the variable also exists in runs that do not reach this block."""
+    def find_to_assign(self, name: str) -> Variable:
+        """A branch assigns to its own copy of an outer variable, which then has no single value."""
         if name in self._variables or self._outer is None:
-            return False
-        return self._is_branch or self._outer.is_outside_branch(name)
+            return self.find(name)
+        if not self._is_branch:
+            return self._outer.find_to_assign(name)
+        outer = self._outer.find_to_assign(name)
+        self.declare(name, outer.value, outer.type)
+        outer.value = None
+        return self._variables[name]
 
     def declare(self, name: str, value: Any, type: Any = None) -> None:
         self.add(name, Variable(value, type))
