@@ -1,7 +1,7 @@
 """Where an Aer `NoiseModel` puts its errors in a circuit, by the rules of Aer's simulators."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -81,15 +81,16 @@ class ModelErrors:
         # Passes reorder even what they leave alone, and the given order forms longer layers.
         return flat if noisy == flat else noisy
 
-    def measurement(self, wire: int, bit: str) -> list[Step]:
-        return [
-            *self._error_on("measure", (wire,)),
-            Measurement(wire, bit, self._own_readout(wire)),
-        ]
+    def with_measurement_errors(self, steps: Iterable[Step]) -> Iterator[Step]:
+        for step in steps:
+            if isinstance(step, Measurement):
+                yield from self._error_on("measure", (step.wire,))
+                step = step._replace(readout_error=self._own_readout(step.wire))
+            yield step
 
     def after(self, entry: Any, wires: Wires) -> list[Instruction]:
         name = entry.name
-        if name in _NEVER_NOISY:
+        if name == "measure" or name in _NEVER_NOISY:
             return []
         key = name if name in _NEVER_LABELLED else entry.label or name
         is_known = entry.is_standard_gate() or key in self._errors

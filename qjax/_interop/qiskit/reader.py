@@ -159,11 +159,9 @@ class _CircuitWalker:
         elif isinstance(entry.operation, qc.IfElseOp | qc.SwitchCaseOp):
             yield from self._choice(entry.operation, wires, bits, names, model)
             return
-        elif isinstance(entry.operation, qc.Measure) and model is not None:
-            yield from model.measurement(wires[0], bits[0])
-            return
         else:
-            yield from self._operation(entry.operation, wires, bits)
+            steps = self._operation(entry.operation, wires, bits)
+            yield from steps if model is None else model.with_measurement_errors(steps)
         if model is not None:
             yield from model.after(entry, wires)
 
