@@ -13,18 +13,44 @@ _STANDARD_LIBRARY = {
     2: {*_IN_BOTH.split(), "u1", "u2", "u3", "cu1"},
     3: {*_IN_BOTH.split(), "p", "cp", "sx", "crx", "cry", "swap", "cswap"},
 }
+# A register cannot have these names. Qiskit itself avoids the other keywords of version 3.
+_KEYWORDS = "qreg creg include gate opaque measure reset barrier if switch case default"
+_CONSTANTS_AND_FUNCTIONS = "pi tau euler true false sin cos tan asin acos atan exp ln sqrt"
+_RESERVED = {
+    *QISKIT_CLASSES,
+    *(instruction.name for instruction in qasm2.LEGACY_CUSTOM_INSTRUCTIONS),
+    *("phase", "cphase"),
+    *_KEYWORDS.split(),
+    *_CONSTANTS_AND_FUNCTIONS.split(),
+}
 
 
 def dumps(circuit: Circuit, version: int) -> str:
-    source = write(circuit)
+    source = write(circuit, _RESERVED, tests_registers=version == 2)
     flat = source.copy_empty_like()
     flat.global_phase = 0
     _write_flat(flat, source, flat.qubits, version)
     if version == 2:
-        return qasm2.dumps(flat) + "\n"
+        return _dumps_version_2(flat)
     # Qiskit's exporter drops the phase, and by default rounds angles to multiples of π.
     phase = f"gphase({float(flat.global_phase)!r});\n" if flat.global_phase else ""
     return qasm3.dumps(flat, disable_constants=True) + phase
+
+
+def _dumps_version_2(flat: QuantumCircuit) -> str:
+    """Qiskit 2.0 prints no `if`. So it prints bare gates, one a line, and each gets its test."""
+    bare, tests = flat.copy_empty_like(), []
+    for instruction in flat.data:
+        parts, test = [instruction], ""
+        if instruction.name == "if_else":
+            register, value = instruction.operation.condition
+            parts, test = instruction.operation.blocks[0].data, f"if({register.name}=={value}) "
+        for part in parts:
+            bare.append(part, copy=False)
+            tests.append(test)
+    lines = qasm2.dumps(bare).splitlines()
+    declarations = [""] * (len(lines) - len(tests))
+    return "".join(f"{test}{line}\n" for test, line in zip(declarations + tests, lines))
 
 
 def _write_flat(flat: QuantumCircuit, circuit: QuantumCircuit, qubits: Any, version: int) -> None:
@@ -42,8 +68,22 @@ def _write_flat(flat: QuantumCircuit, circuit: QuantumCircuit, qubits: Any, vers
             _write_euler_rotations(flat, instruction.params, on)
         elif name == "reset":
             flat.reset(on)
+        elif name == "measure":
+            flat.measure(on, instruction.clbits)
+        elif name == "if_else":
+            _write_if(flat, instruction.operation, on, version)
         else:
             _write_flat(flat, instruction.operation.definition, on, version)
+
+
+def _write_if(flat: QuantumCircuit, op: Any, qubits: Any, version: int) -> None:
+    bodies = []
+    for block in op.blocks:
+        body = QuantumCircuit(qubits, block.clbits, *block.cregs)
+        _write_flat(body, block, qubits, version)
+        body.global_phase = 0  # No result shows the phase of a branch.
+        bodies.append(body)
+    flat.append(op.replace_blocks(bodies), qubits, bodies[0].clbits)
 
 
 def _write_euler_rotations(flat: QuantumCircuit, angles: list[float], qubits: Any) -> None:
