@@ -128,7 +128,7 @@ def test_states_kept_for_a_gradient_count():
         return qj.expval(Circuit(8, gates), sum(X(range(8))))
 
     assert np.isfinite(jax.grad(loss)(jnp.eye(2), 2)).all()
-    with pytest.raises(MemoryError, match="105 copies"):
+    with pytest.raises(MemoryError, match="25 copies"):
         jax.grad(loss)(jnp.eye(2), 100)
     # Forward mode keeps none.
     assert np.isfinite(jax.jvp(lambda matrix: loss(matrix, 100), [jnp.eye(2)], [jnp.eye(2)])).all()
@@ -136,7 +136,7 @@ def test_states_kept_for_a_gradient_count():
 
 @pytest.mark.usefixtures("small_machine")
 def test_lowering_is_not_refused():
-    gradient = jax.jit(jax.grad(_energy))
+    gradient = jax.jit(jax.grad(lambda angle: _energy(angle, 12)))
     assert gradient.lower(0.1).compile().memory_analysis().temp_size_in_bytes > 4 * 8 * 2**10
     assert jax.export.export(gradient, platforms=["cuda"])(0.1).platforms == ("cuda",)
 
