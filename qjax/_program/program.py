@@ -16,7 +16,7 @@ import numpy as np
 from qjax._circuit.actions import ArrayAction, ArrayKind
 from qjax._circuit.angles import AngleView, Places
 from qjax._circuit.circuit import Circuit, CircuitWithAngles
-from qjax._circuit.gate import Form
+from qjax._circuit.gate import Form, Gate
 from qjax._circuit.guards import nan_unless_unitary
 from qjax._circuit.nodes import Node, Repeat, unstack
 from qjax._circuit.noise import KrausNoise, Noise
@@ -198,7 +198,9 @@ def _pack_nodes(
                 own_passes = passes | {node.nesting: node.times}
                 body = _pack_nodes(node.body, packer, own_passes, each_places)
                 packed.append(PackedRepeat(body, node.times, node.nesting, node.reverse))
-        elif each_places and (all_places := next(each_places)):
+            continue
+        assert isinstance(node, Gate), "A cond is rewritten as controls before it is packed."
+        if each_places and (all_places := next(each_places)):
             refs = tuple([_refs_at(_FIRST_ITEM, places) for places in all_places])
             packed.append(PackedGate(node.form, refs))
         elif node.form.layer and not node.parameters:
