@@ -4,8 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
-
+from qjax._backends.fused.planner.bundling import INTO_Z
 from qjax._circuit.actions import LETTERS, Constant, Rotation
 from qjax._circuit.noise import PauliNoise
 from qjax._circuit.wires import Wires
@@ -18,8 +17,6 @@ from qjax._program.operations import Item, Op, OpLoop, count_ops, unroll
 _MOST_UNROLLED = 6000
 _LONGEST_WORD = 3  # A longer one costs less as a ladder of CNOTs than as one matrix.
 
-_HADAMARD = np.array([[1, 1], [1, -1]]) * np.sqrt(0.5)
-_INTO_Z = {"X": Constant.of(_HADAMARD), "Y": Constant.of(_HADAMARD @ np.diag([1, -1j]))}
 _CNOT = Constant.of(LETTERS["X"]).controlled("1")
 
 
@@ -76,5 +73,5 @@ def _one_word(action: object) -> str | None:
 def _ladder(letters: dict[int, str]) -> list[tuple[Constant, Wires]]:
     """Gates that turn a word into Z on its last wire."""
     wires = sorted(letters)
-    changes = [(_INTO_Z[letters[wire]], (wire,)) for wire in wires if letters[wire] != "Z"]
+    changes = [(INTO_Z[letters[wire]], (wire,)) for wire in wires if letters[wire] != "Z"]
     return [*changes, *((_CNOT, pair) for pair in itertools.pairwise(wires))]

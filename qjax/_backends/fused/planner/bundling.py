@@ -108,8 +108,8 @@ def _extend_run(run: MarkedBundle, op: Op, kind: type[Step]) -> None:
 
 
 _HADAMARD = np.array([[1, 1], [1, -1]]) * np.sqrt(0.5)
-_INTO_Z = {"X": Constant.of(_HADAMARD), "Y": Constant.of(_HADAMARD @ np.diag([1, -1j]))}
-_OUT_OF_Z = {basis: change.inverted() for basis, change in _INTO_Z.items()}
+INTO_Z = {"X": Constant.of(_HADAMARD), "Y": Constant.of(_HADAMARD @ np.diag([1, -1j]))}
+_OUT_OF_Z = {basis: change.inverted() for basis, change in INTO_Z.items()}
 
 
 @functools.lru_cache(maxsize=1 << 12)
@@ -137,9 +137,9 @@ def _diagonalised(ops: Iterable[Op], strategy: Strategy, conditions: Conditions)
                 wanted = basis if diagonal else "Z"
                 if wire in changed and changed[wire] != wanted:
                     yield Op(_OUT_OF_Z[changed.pop(wire)], (wire,))
-                if wanted in _INTO_Z and wire not in changed:
+                if wanted in INTO_Z and wire not in changed:
                     changed[wire] = wanted
-                    yield Op(_INTO_Z[wanted], (wire,))
+                    yield Op(INTO_Z[wanted], (wire,))
         yield op._replace(action=diagonal) if diagonal else op
     for wire, basis in changed.items():
         yield Op(_OUT_OF_Z[basis], (wire,))
