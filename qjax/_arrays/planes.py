@@ -3,8 +3,10 @@
 XLA's real matmuls are up to three times faster on a CPU than its complex ones. So the choice of
 real or imaginary part, the *plane*, is one more bit of the index, which moves about as a wire does.
 The batch comes last, so that a gather moves whole rows and a per-sample angle vectorises.
+A state that is known to stay real has no such bit, and so is half as long.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,6 +14,11 @@ from jax import Array, lax
 
 PLANE = -1  # stands for that bit in a list of wires
 MAX_WIRES = 30  # of a state on one device, since XLA indexes its reals in 32 bits
+
+
+def index_bits(wires: Iterable[int], is_real: bool) -> tuple[int, ...]:
+    """What the bits of a state's index stand for, most significant first."""
+    return tuple(wires) if is_real else (PLANE, *wires)
 
 
 def to_planes(state: Array) -> Array:

@@ -21,6 +21,7 @@ HIGHEST = lax.Precision.HIGHEST
 SMALL_STATE = 1 << 15
 # XLA transposes many axes slowly, and in JAX 0.11 can take minutes to compile eight of them.
 MOST_TRANSPOSED_AXES = 4
+LONG_ROW = 64  # reals. A CPU gathers shorter rows one real at a time.
 _MOST_FUSED_PARTS = 8  # of a concatenation that XLA fuses with whatever makes them
 
 
@@ -130,6 +131,17 @@ def take_rows(array: Array, rows: Any, unique: bool = True) -> Array:
     within = tuple(range(rows.ndim, rows.ndim + array.ndim - 1))
     axes, sizes = lax.GatherDimensionNumbers(within, (0,), (0,)), (1, *array.shape[1:])
     return lax.gather(array, as_indices(rows), axes, sizes, unique_indices=unique, mode=_IN_BOUNDS)
+
+
+def move_rows(array: Array, rows: Array, target: Target) -> Array:
+    """`array[rows]` for a large array, finished before anything reshapes it."""
+    if target.one_device and array.ndim > 2:
+        array = array.reshape(len(array), -1)
+    moved = take_rows(array, rows)
+    if target.platform == "cpu" and LONG_ROW <= array.size // len(array) < 2 * LONG_ROW:
+        # LLVM would unroll so short a copy into scalars. With a product in it, it vectorises.
+        moved = moved * target.isolate(np.ones((), array.dtype))
+    return target.fence(moved)
 
 
 def put_rows(array: Array, rows: Array, values: Array) -> Array:

@@ -32,6 +32,7 @@ class LoweredProgram:
     operands: tuple[OperandType, ...]
     from_zero: bool
     measured: tuple[tuple[int, str], ...] | None  # if a back end may drop yet more operations
+    is_real: bool = False  # whether its states are held without their imaginary parts
 
 
 @kept_with_first_argument

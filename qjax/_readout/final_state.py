@@ -1,5 +1,6 @@
 """What a readout is given, and what it must offer."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -19,7 +20,9 @@ from qjax._sharding.split import Split
 class FinalState(NamedTuple):
     """One sample's state, or one device's part of it. A whole state has no global wires."""
 
-    planes: Array  # the real parts of the amplitudes, then the imaginary parts
+    planes: (
+        Array  # the real parts of the amplitudes, then the imaginary parts unless `program` is real
+    )
     program: LoweredProgram  # which made it
     split: Split
     start: Array  # the planes that `program` started from
@@ -29,6 +32,13 @@ class FinalState(NamedTuple):
     def wires(self) -> Wires:
         """Those that `planes` holds, most significant first."""
         return self.program.wires
+
+    def as_complex(self) -> "FinalState":
+        """The same state with both planes."""
+        if not self.program.is_real:
+            return self
+        program = dataclasses.replace(self.program, is_real=False)
+        return self._replace(planes=jnp.pad(self.planes, (0, len(self.planes))), program=program)
 
     def over_devices(self, share: Array) -> Array:
         """The sum of every device's `share`."""
@@ -72,6 +82,10 @@ class Readout:
 
     def is_split(self, split: Split) -> bool:
         """Whether each device returns a part of the result, and not the whole."""
+        return False
+
+    def takes_real(self) -> bool:
+        """Whether it can read a state that has no imaginary parts."""
         return False
 
     def copies(self) -> Copies:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from qjax._arrays.indexing import reorder_wires
-from qjax._arrays.planes import PLANE, as_dtype, real_matrix
+from qjax._arrays.planes import PLANE, as_dtype, index_bits, real_matrix
 from qjax._arrays.signs import sign_and_i
 from qjax._arrays.sums import Folding, long_matmul, spread
 from qjax._arrays.xla import after, fence_anywhere, take_rows
@@ -52,7 +52,8 @@ def local_sum(
         masks = np.array([word.device_masks for word in words], np.uint32)
         signs = np.array([word.sign for word in words], weights.dtype)
         weights = weights * signs * as_dtype(device_factors(state.split, masks), weights.dtype)
-    return WordSum(state.wires, tuple(word.local for word in words)), weights
+    bits = index_bits(state.wires, state.program.is_real)
+    return WordSum(bits, tuple(word.local for word in words)), weights
 
 
 def image(state: FinalState, observable: Sum, numbers: Numbers) -> Array:

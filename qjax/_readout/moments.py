@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -53,10 +54,15 @@ class Means(_OfObservables):
         is_applied = any(each.arrays for each in products) or not letters.isdisjoint("XY")
         return Copies(forward=3) if is_applied else Copies()
 
+    def takes_real(self) -> bool:
+        return not any(each.arrays for observable in self.observables for each in observable)
+
     def __call__(self, state: FinalState, numbers: Numbers) -> Array:
         # Words that need no array and no other device's part are all measured together.
         words, rows, owners, others = [], [], [], {}
         for owner, observable in enumerate(self.observables):
+            if observable and state.program.is_real:
+                observable = (_without_imaginary_words(observable[0]),)
             if observable and not observable[0].arrays:
                 own_words = [SplitWord.of(word, state.split) for word in observable[0].words]
                 if not any(word.partner for word in own_words):
@@ -82,6 +88,14 @@ class Means(_OfObservables):
         for own, found in read_each(state, others, numbers, lambda x: _dot(planes, x), read_one):
             values = values.at[own].add(found)
         return state.over_devices(values if self.is_list else values[0])
+
+
+def _without_imaginary_words(product: Product) -> Product:
+    """An odd number of Y's makes a word imaginary, and so its mean in a real state zero."""
+    counts = [sum(letter == "Y" for _, letter in word.letters) for word in product.words]
+    is_kept = [count % 2 == 0 for count in counts]
+    words, rows = (tuple(itertools.compress(each, is_kept)) for each in product[:2])
+    return Product(words, rows)
 
 
 def _dot(left: Array, right: Array) -> Array:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qjax._arrays.indexing import row_length, shifts
-from qjax._arrays.planes import PLANE
 from qjax._arrays.signs import (
     MAX_TERMS,
     RealWord,
@@ -38,7 +37,7 @@ class _WordGroup(NamedTuple):
     members: list[tuple[int, RealWord]]  # each with its number
 
 
-_MANY_AMPLITUDES = 1 << 15  # in the batch, past which a table of that size counts
+_MANY_REALS = 1 << 16  # in the batch, past which a table of that size counts
 
 
 class _Sort(NamedTuple):
@@ -50,10 +49,10 @@ class _Sort(NamedTuple):
 
 
 def plan_words(
-    words: tuple[Word, ...], wires: Wires, batch: int, dtype: np.dtype
+    words: tuple[Word, ...], bits: Wires, batch: int, dtype: np.dtype
 ) -> tuple[int, list[WordPasses]]:
-    """The length of a row, and the passes that apply `words` to a state of `wires`."""
-    shift, row = shifts((PLANE, *wires)), row_length(2 << len(wires), batch)
+    """The length of a row, and the passes that apply `words` to a state whose index has `bits`."""
+    shift, row = shifts(bits), row_length(1 << len(bits), batch)
     by_flip: dict[int, list[tuple[int, RealWord]]] = {}
     for index, word in enumerate(words):
         real = real_word(word.letters, shift, times_i=False)
@@ -72,7 +71,7 @@ def plan_words(
     stacks = []
     for sort, by_inner in sorts.items():
         usual = statistics.median_high(map(len, by_inner.values()))
-        together = min(usual, _most_groups_a_pass(sort, batch, len(wires)))
+        together = min(usual, _most_groups_a_pass(sort, batch, len(bits)))
         stacks.append(_stacked_passes(sort, by_inner, together, dtype))
     return row, stacks
 
@@ -85,11 +84,11 @@ def places_of_words(stacks: list[WordPasses]) -> np.ndarray:
     return places[np.argsort(words[places])].astype(np.uint32)
 
 
-def _most_groups_a_pass(sort: _Sort, batch: int, num_wires: int) -> int:
+def _most_groups_a_pass(sort: _Sort, batch: int, num_bits: int) -> int:
     """A group of several words holds a table as large as one sample's state, which limits them."""
     if sort.size == 1 or batch >= 8:
         return 4
-    return 1 if batch << num_wires >= _MANY_AMPLITUDES else 8
+    return 1 if batch << num_bits >= _MANY_REALS else 8
 
 
 def _stacked_passes(

@@ -26,14 +26,14 @@ _WEIGHTS, _STATE = 0, 1  # the operands of each rule
 
 @dataclass(frozen=True)
 class WordSum:
-    """Words on a state of `wires`. Its rules take a weight for each word, and then the state."""
+    """Words on a state whose index has `bits`. Its rules take a weight for each word, and then the state."""
 
-    wires: Wires
+    bits: Wires
     words: tuple[Word, ...]
 
     @kept_with_first_argument
     def _plan(self, samples: int, dtype: np.dtype) -> tuple[int, list[WordPasses]]:
-        return plan_words(self.words, self.wires, max(1, samples), dtype)
+        return plan_words(self.words, self.bits, max(1, samples), dtype)
 
     def apply(self, context: Context, weights: Array, state: Array) -> Array:
         """`Σ weights[w] · word_w · state`."""
@@ -105,7 +105,7 @@ class ApplyWords:
     is_linear: ClassVar[bool] = True
 
     def shapes(self) -> list[tuple[int, ...]]:
-        return [(2 << len(self.words.wires),)]
+        return [(1 << len(self.words.bits),)]
 
     def forward(self, context: Context, operands: Sequence[Array]) -> list[Array]:
         weights, state = operands
@@ -145,7 +145,7 @@ class Expectations:
 
     def shapes(self) -> list[tuple[int, ...]]:
         if self._keeps_product:
-            return [(self.count,), (2 << len(self.words.wires),)]
+            return [(self.count,), (1 << len(self.words.bits),)]
         return [(self.count,)]
 
     def forward(self, context: Context, operands: Sequence[Array]) -> list[Array]:

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
-from qjax._backends.fused.planner.bundling import INTO_Z
+from qjax._backends.fused.planner.frames import INTO_Z
 from qjax._circuit.actions import LETTERS, Constant, Rotation
 from qjax._circuit.noise import PauliNoise
 from qjax._circuit.wires import Wires

@@ -64,7 +64,7 @@ class _Assembler:
         if group.fresh and group.kind is not WindowStep:  # A window adds its own wires.
             steps.append(GrowStep.build(placed, conditions, in_table))
         if placed.gathers:
-            steps.append(GatherStep.build_ahead_of(placed, in_table))
+            steps.append(GatherStep.build_ahead_of(placed, conditions, in_table))
         if (own := group.kind.build(placed, conditions, in_table)) is not None:
             steps.append(own)
         operands = frozenset(op.ref.operand for op in group.ops if op.ref)

@@ -16,6 +16,7 @@ from qjax._backends.fused.conditions import Conditions
 from qjax._backends.fused.evolve import Evolve, conditions_of
 from qjax._backends.fused.planner.search import plan_segments
 from qjax._backends.fused.planner.segments import Segment
+from qjax._backends.fused.rewrites import simplified
 from qjax._backends.fused.steps.permutation import PermutationStep
 from qjax._backends.protocol import Description, Job, PlanStep, over_states
 from qjax._program.lowering import LoweredProgram, lower
@@ -42,10 +43,10 @@ class FusedBackend:
     def run(self, job: Job, operands: list[Array], initial: Array | None, numbers: Any) -> Array:
         # |0…0⟩ starts as the state of no wires, and gains each wire when a gate first needs it.
         start = jnp.ones(1, job.dtype) if initial is None else initial
-        return run_fused(job, lower(job.program), WHOLE, operands, start, numbers)
+        return run_fused(job, simplified(lower(job.program)), WHOLE, operands, start, numbers)
 
     def describe(self, job: Job, context: Context) -> Description:
-        return describe_fused(job, lower(job.program), context)
+        return describe_fused(job, simplified(lower(job.program)), context)
 
 
 def run_fused(
@@ -59,11 +60,12 @@ def run_fused(
     """The job's readout after `program`, for each state of `start`, or each device's part of it."""
 
     def one_sample(start: Array) -> Array:
-        planes = first = to_planes(start)
+        planes = first = start.real if program.is_real else to_planes(start)
         if job.program.gates or program.from_zero:
             planes = run_rule(Evolve(program, job.precision), *operands, planes)
         planes = require_memory(planes, job.readout.copies())
-        return job.readout(FinalState(planes, program, split, first, operands), numbers)
+        final = FinalState(planes, program, split, first, operands)
+        return job.readout(final if job.readout.takes_real() else final.as_complex(), numbers)
 
     return over_states(one_sample, start)
 

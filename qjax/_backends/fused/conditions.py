@@ -18,19 +18,45 @@ class Machine(NamedTuple):
     gather: float  # moving one real to a computed place
     rotate: float  # turning one real by a computed angle
     build: float  # one entry of a window's matrix, for each factor
+    tile: float  # starting one matmul of a stack
+    # The rest are not seconds. They say by what factor a pass is slower…
+    aliasing: float  # if it reads so many rows, a power of two apart, that they evict each other
+    uncached: float  # if its states overflow the cache
+
+    def streaming(self, reals: int) -> float:
+        """Seconds to read and write a state of so many reals."""
+        return reals * self.stream * (self.uncached if reals > _CACHED_REALS else 1)
 
 
-# These were fitted to timings of single steps on two cores of an AMD Zen 5, with JAX 0.10.2.
+# These lie between timings of single steps on two cores of an AMD Zen 3 and of a Zen 5, with the
+# oldest and the newest JAX. `benchmarks.cost_model` compares them with the machine that it runs on.
 _CPU = Machine(
-    launch=0.45e-6, stream=0.14e-9, multiply=0.006e-9, gather=0.3e-9, rotate=0.45e-9, build=3e-9
+    launch=0.45e-6,
+    stream=0.1e-9,
+    multiply=0.011e-9,
+    gather=0.35e-9,
+    rotate=0.3e-9,
+    build=3e-9,
+    tile=25e-9,
+    aliasing=1.45,
+    uncached=1.7,
 )
 
 
 # From an A100's published rates (1.5 TB/s, 19.5 float32 TFLOP/s), not from timings. A launch
 # takes about 3 µs, and XLA makes three for each four counted here (`benchmarks.gpu_compile`).
 _ACCELERATOR = Machine(
-    launch=2.2e-6, stream=6e-12, multiply=0.1e-12, gather=8e-12, rotate=7e-12, build=30e-12
+    launch=2.2e-6,
+    stream=6e-12,
+    multiply=0.1e-12,
+    gather=8e-12,
+    rotate=7e-12,
+    build=30e-12,
+    tile=10e-9,
+    aliasing=1,
+    uncached=1,
 )
+_CACHED_REALS = 1 << 20
 
 
 def machine_of(platform: str) -> Machine:
@@ -46,6 +72,7 @@ class Conditions:
     real_bytes: int
     num_wires: int
     pools: tuple[Pool, ...]  # of each operand, which says too whether it is per-sample
+    is_real: bool = False  # whether the state has no PLANE
 
     @property
     def machine(self) -> Machine:
@@ -60,7 +87,7 @@ class Conditions:
 
     def reals(self, wires: int) -> int:
         """The size of the batch's states, while they hold so many wires."""
-        return self.batch << (wires + 1)
+        return self.batch << (wires if self.is_real else wires + 1)
 
     @property
     def state_bytes(self) -> int:

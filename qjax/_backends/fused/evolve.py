@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from qjax._arrays.memory import Copies, require_memory
-from qjax._arrays.planes import over_batch, unbatched_like
+from qjax._arrays.planes import index_bits, over_batch, unbatched_like
 from qjax._autodiff.rule import Context
 from qjax._backends.fused.assemble import assemble
 from qjax._backends.fused.checkpoints import count_kept, with_checkpoints
@@ -23,7 +23,8 @@ def conditions_of(program: LoweredProgram, context: Context, real_bytes: int) ->
     """`context` has the program's operands first, and then the state."""
     pools = pools_of(program.operands, context.per_sample)
     batch = max(1, context.samples)
-    return Conditions(context.target.platform, batch, real_bytes, len(program.wires), pools)
+    platform, num_wires = context.target.platform, len(program.wires)
+    return Conditions(platform, batch, real_bytes, num_wires, pools, program.is_real)
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Evolve:
     is_linear: ClassVar[bool] = True
 
     def shapes(self) -> list[tuple[int, ...]]:
-        return [(2 << len(self.program.wires),)]
+        return [(1 << len(index_bits(self.program.wires, self.program.is_real)),)]
 
     def forward(self, context: Context, operands: Sequence[Array]) -> list[Array]:
         executable, _, pools = self._prepare(context, operands)

@@ -47,7 +47,8 @@ class WindowStack(NamedTuple):
     operators: dict[Pool, HostArray]
     orders: _Orders  # (blocks, windows * rows)
     # Where each half of each row of the matrices is among two copies of the images, and its sign.
-    # If a window is one Kronecker product, `orders` is its final order and these are None.
+    # A real window's rows are those of the images, with no signs. If a window is one Kronecker
+    # product, `orders` is its final order and both are None.
     halves: _Orders | None
     signs: HostArray | None
 
@@ -62,8 +63,11 @@ class WindowStack(NamedTuple):
         rows = recipes.orders.shape[-1]
         first_rows = rows * np.arange(count, dtype=np.uint32)[:, None, None]
         orders = by_block(recipes.orders + first_rows).reshape(*passes, depth + 1, -1)
-        if depth == 1 and 2 << reach == rows and not recipes.gates.size:
+        is_real = np.isrealobj(recipes.runs)
+        if depth == 1 and (1 if is_real else 2) << reach == rows and not recipes.gates.size:
             orders, halves, signs = orders[..., 1:, :], None, None
+        elif is_real:
+            orders, halves, signs = orders[..., :-1, :], _Orders.of(orders[..., -1, :]), None
         else:
             # Only the images of the real basis vectors are multiplied out. Those of the imaginary
             # ones are i times these, and i takes (re, im) to (-im, re).
@@ -98,11 +102,13 @@ def window_matrices(stack: WindowStack, values: Pools, target: Target) -> Array:
     operators = {pool: by_block(pool, pool.item) for pool in stack.operators}
     blocks = _block_matrices(stack, angles, operators, target)
     rows = stack.orders.there.shape[1] // count
-    if stack.halves is None or stack.signs is None:
+    if stack.halves is None:
         (order,), (inverse,) = stack.orders
         matrices = permute_rows(target.fence(blocks).reshape(-1, rows), order, inverse)
+    elif stack.signs is None:
+        matrices = permute_rows(_images(target, rows, blocks, stack.orders), *stack.halves)
     else:
-        images = _images(target, blocks, stack.orders)
+        images = _images(target, rows // 2, blocks, stack.orders)
         twice = lax.broadcast(images, [2]).reshape(2 * len(images), -1)
         matrices = lax.mul(permute_rows(twice, *stack.halves), stack.signs)
     return target.fence(matrices).reshape(count, rows, rows)
@@ -128,7 +134,9 @@ def _block_matrices(stack: WindowStack, angles: Array, operators: Pools, target:
     for rotations in later:
         runs = tiny_matmuls(rotations, runs)
     products = _kron_all(jnp.unstack(target.fence(runs), axis=2))
-    matrices = real_matrix(target.fence(products), axis=2)
+    matrices = target.fence(products)
+    if jnp.iscomplexobj(matrices):
+        matrices = real_matrix(matrices, axis=2)
     if not stack.gates:
         return matrices
 
@@ -156,14 +164,16 @@ def _kron_all(factors: Sequence[Any]) -> Array:
 # The product of a window's blocks
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _images(target: Target, blocks: Array, orders: _Orders) -> Array:
-    """The images of the real basis vectors as columns, with the windows' rows end to end."""
-    return _apply_blocks(target, blocks, orders.there)[0]
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _images(target: Target, columns: int, blocks: Array, orders: _Orders) -> Array:
+    """The images of the first basis vectors as `columns`, with the windows' rows end to end."""
+    return _apply_blocks(target, columns, blocks, orders.there)[0]
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _apply_blocks(target: Target, blocks: Array, orders: Array) -> tuple[Array, Array]:
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _apply_blocks(
+    target: Target, columns: int, blocks: Array, orders: Array
+) -> tuple[Array, Array]:
     """The images, and what each block was applied to."""
     _, count, size, _ = blocks.shape
     rows = orders.shape[1] // count
@@ -173,20 +183,20 @@ def _apply_blocks(target: Target, blocks: Array, orders: Array) -> tuple[Array, 
         leading = target.fence(take_rows(images, order)).reshape(count, size, -1)
         return stacked_dot(matrices, leading).reshape(images.shape), leading
 
-    basis = lax.broadcast(np.eye(rows, rows // 2, dtype=blocks.dtype), [count])
+    basis = lax.broadcast(np.eye(rows, columns, dtype=blocks.dtype), [count])
     # Under `shard_map`, the carry must start out varying wherever the blocks do.
     start = lax.add(lax.full_like(blocks, 0, shape=basis.shape), basis)
     return lax.scan(apply_block, start.reshape(count * rows, -1), (blocks, orders))
 
 
 @_images.defjvp
-def _images_jvp(target: Target, primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _images_jvp(target: Target, columns: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
     """The product rule, written so that its transpose is one loop of gathers and plain matmuls.
 
     That loop would store the result of any operation in it that is not on a tangent.
     """
     (blocks, orders), (d_blocks, _) = primals, tangents
-    images, all_leading = _apply_blocks(target, blocks, orders.there)
+    images, all_leading = _apply_blocks(target, columns, blocks, orders.there)
     zeros = lax.full_like(images, 0)
 
     def apply_block(d_images: Array, block: tuple[Array, ...]) -> tuple[Array, None]:

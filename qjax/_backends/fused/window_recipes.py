@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qjax._arrays.planes import PLANE
+from qjax._arrays.planes import PLANE, index_bits
 from qjax._backends.fused.planner.bundling import RUN_LENGTH
 from qjax._backends.fused.pools import SHARED_ANGLES, HostArray, Pool, Reads
 from qjax._backends.fused.steps.step import PlacedGroup, with_leading
-from qjax._backends.fused.steps.window import window_wires
+from qjax._backends.fused.steps.window import window_bits
 from qjax._circuit.actions import ArrayAction, Constant, Rotation
 from qjax._circuit.wires import Wires
 from qjax._program.operations import Op
@@ -26,7 +26,7 @@ from qjax._program.program import Ref
 class WindowRecipe(NamedTuple):
     """The factors of a window's matrix. Stacked, each array has an axis of windows in front."""
 
-    runs: HostArray  # (blocks, wires, length, 3, 2, 2): A, B and C of each rotation
+    runs: HostArray  # (blocks, wires, length, 3, 2, 2): A, B and C of each rotation; real if the window is
     gates: HostArray  # (blocks, parts, size, size), as real matrices
     frequencies: HostArray  # (blocks, wires * length + 1): of each rotation, then of the gate
     operators: dict[Pool, HostArray]  # (blocks,): 1 for the matrix read, -1 for its dagger, or 0
@@ -54,6 +54,10 @@ class _Block:
     runs: dict[int, list[_Wave]]  # by wire, the gate's own first
 
 
+def _window_wires(window: PlacedGroup) -> Wires:
+    return window_bits(window)[0 if window.group.is_real else 1 :]
+
+
 def _needs_block(op: Op) -> bool:
     """Whether it is a block's gate, and not a part of a run."""
     return len(op.wires) > 1 or isinstance(op.action, ArrayAction)
@@ -61,7 +65,7 @@ def _needs_block(op: Op) -> bool:
 
 def _blocks(window: PlacedGroup, reach: int) -> list[_Block]:
     """A window's operations as blocks of at most `reach` wires."""
-    ops, wires = window.group.ops, window_wires(window)
+    ops, wires = window.group.ops, _window_wires(window)
     blocks: list[_Block] = []
     latest: dict[int, int] = {}  # the last block on each wire
     if len(wires) <= reach and not _needs_block(ops[0]):
@@ -120,9 +124,9 @@ def _rows_in_order(source: Sequence[int], target: Sequence[int]) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _brought_to_front(wires: Wires, order: Wires) -> tuple[Wires, np.ndarray]:
-    """The order that has the PLANE and `wires` first, and its rows among those of `order`."""
-    changed = with_leading((PLANE, *wires), order)
+def _brought_to_front(bits: Wires, order: Wires) -> tuple[Wires, np.ndarray]:
+    """The order that has `bits` first, and its rows among those of `order`."""
+    changed = with_leading(bits, order)
     return changed, _rows_in_order(order, changed)
 
 
@@ -131,8 +135,9 @@ def _as_real(matrices: Any) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=1 << 10)
-def _gate_parts(action: Rotation | Constant, size: int) -> np.ndarray:
-    return _as_real(np.kron(action.parts, np.eye(size // action.parts.shape[-1])))
+def _gate_parts(action: Rotation | Constant, size: int, is_real: bool) -> np.ndarray:
+    widened = np.kron(action.parts, np.eye(size // action.parts.shape[-1]))
+    return widened.real if is_real else _as_real(widened)
 
 
 def _matrix_pool(op: Op) -> Pool:
@@ -146,12 +151,13 @@ def window_recipes(
 
     None stands for an identity.
     """
-    width = max(len(window_wires(window)) for window in windows if window)
+    width = max(len(_window_wires(window)) for window in windows if window)
+    is_real = all(window.group.is_real for window in windows if window)
     gates = [op for window in windows if window for op in window.group.ops if _needs_block(op)]
     # With only runs, and short ones, a window is one block: the Kronecker product of them all.
     reach = min(width, max([2, *(len(op.wires) for op in gates)])) if gates else width
     all_blocks = [_blocks(window, reach) if window else [] for window in windows]
-    recipes = _identities(all_blocks, gates, width, reach, dtype)
+    recipes = _identities(all_blocks, gates, width, reach, is_real, dtype)
 
     all_reads = []
     for index, (window, blocks) in enumerate(zip(windows, all_blocks)):
@@ -160,19 +166,27 @@ def window_recipes(
         recipe = WindowRecipe(
             runs[index], own_gates[index], frequencies[index], operators, orders[index]
         )
-        all_reads.append(_fill(recipe, blocks))
+        all_reads.append(_fill(recipe, blocks, is_real))
         if window:
             _fill_orders(recipe.orders, window, blocks, width)
+    if is_real:
+        return recipes._replace(runs=recipes.runs.real.astype(dtype)), all_reads
     return recipes._replace(
         runs=recipes.runs.astype(np.result_type(dtype, np.complex64))
     ), all_reads
 
 
 def _identities(
-    all_blocks: Sequence[list[_Block]], gates: Sequence[Op], width: int, reach: int, dtype: np.dtype
+    all_blocks: Sequence[list[_Block]],
+    gates: Sequence[Op],
+    width: int,
+    reach: int,
+    is_real: bool,
+    dtype: np.dtype,
 ) -> WindowRecipe:
     """A stack of recipes for the identity, with room for each of `all_blocks`."""
-    count, depth, size = len(all_blocks), max(map(len, all_blocks)), 2 << reach
+    planes = 1 if is_real else 2
+    count, depth, size = len(all_blocks), max(map(len, all_blocks)), planes << reach
     lengths = (len(run) for blocks in all_blocks for block in blocks for run in block.runs.values())
     length = max(1, *lengths)
     # Parts B and C, and a gate in each block, take room only if something needs them.
@@ -185,11 +199,11 @@ def _identities(
     frequencies = np.zeros((count, depth, reach * length + 1), dtype)
     pools = {_matrix_pool(op) for op in gates if isinstance(op.action, ArrayAction)}
     operators = {pool: np.zeros((count, depth), np.int8) for pool in pools}
-    orders = np.tile(np.arange(2 << width, dtype=np.uint32), (count, depth + 1, 1))
+    orders = np.tile(np.arange(planes << width, dtype=np.uint32), (count, depth + 1, 1))
     return WindowRecipe(runs, matrices, frequencies, operators, orders)
 
 
-def _fill(recipe: WindowRecipe, blocks: Sequence[_Block]) -> Reads:
+def _fill(recipe: WindowRecipe, blocks: Sequence[_Block], is_real: bool) -> Reads:
     """Writes `blocks` into the recipe of one identity, and says what the recipe then reads."""
     depth, reach, length = recipe.runs.shape[:3]
     reads: Reads = {pool: [None] * depth for pool in recipe.operators}
@@ -208,7 +222,8 @@ def _fill(recipe: WindowRecipe, blocks: Sequence[_Block]) -> Reads:
             recipe.operators[_matrix_pool(gate)][slot] = -1 if gate.action.inverse else 1
             reads[_matrix_pool(gate)][slot] = gate.ref
         else:
-            recipe.gates[slot] = _gate_parts(gate.action, 1 << reach)[: recipe.gates.shape[1]]
+            parts = _gate_parts(gate.action, 1 << reach, is_real)
+            recipe.gates[slot] = parts[: recipe.gates.shape[1]]
             _, recipe.frequencies[slot, -1], angles[slot][-1] = _Wave.of(gate)
     if fixed_runs > 1:
         _balance_hadamards(recipe.runs.reshape(-1, length, 3, 2, 2))
@@ -219,10 +234,11 @@ def _fill_orders(
     orders: np.ndarray, window: PlacedGroup, blocks: Sequence[_Block], width: int
 ) -> None:
     """Each block acts on the leading rows, so its wires are brought to the front first."""
-    wires = window_wires(window)
-    idle = tuple(range(PLANE - (width - len(wires)), PLANE))  # These pad it to `width`.
-    order = (PLANE, *wires, *idle)
+    bits, is_real = window_bits(window), window.group.is_real
+    spare = width - len(_window_wires(window))
+    idle = tuple(range(PLANE - spare, PLANE))  # These pad it to `width`.
+    order = (*bits, *idle)
     for slot, block in enumerate(blocks):
-        order, orders[slot] = _brought_to_front(tuple(block.runs), order)
-    left = window.left[window.span.start :][: len(wires) + 1]
+        order, orders[slot] = _brought_to_front(index_bits(block.runs, is_real), order)
+    left = window.left[window.span.start :][: len(bits)]
     orders[-1] = _rows_in_order(order, (*idle, *left))

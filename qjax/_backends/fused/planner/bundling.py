@@ -1,20 +1,19 @@
 """The first pass of scheduling: marking each operation with the kind of step that can run it."""
 
-import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from qjax._backends.fused.conditions import Conditions
+from qjax._backends.fused.planner.frames import in_frames
 from qjax._backends.fused.steps import STEP_KINDS
 from qjax._backends.fused.steps.matrix import MatrixStep
 from qjax._backends.fused.steps.step import Step, Timing
 from qjax._backends.fused.steps.window import WindowStep
-from qjax._circuit.actions import NO_BASIS, ArrayAction, ArrayKind, Constant, Rotation, common_basis
+from qjax._circuit.actions import ArrayAction, ArrayKind, Constant, Rotation, common_basis
 from qjax._program.frontier import Bundle
-from qjax._program.operations import AnyAction, Op
+from qjax._program.operations import Op
+from qjax._program.real_gates import is_real
 
 RUN_LENGTH = 3  # rotations on one wire that share a block; any one-wire gate needs at most three
 MAX_BLOCK_WIRES = 4  # of one gate in a window; a wider one's matrix is dearer than its own step
@@ -27,6 +26,7 @@ class Strategy(NamedTuple):
     width: int  # the most wires in a window
     fuses: frozenset[type[Step]]  # kinds of entangling gate that go in windows, not their own steps
     diagonalises: bool = False  # whether entangling rotations become diagonal by a basis change
+    is_real: bool = False  # whether windows hold only real gates, and so leave the PLANE out
 
 
 @dataclass(slots=True)
@@ -57,7 +57,7 @@ def make_bundles(
     open_runs: dict[int, MarkedBundle] = {}
     # A long circuit has few actions. They are told apart by identity, as hashing one is slow.
     marks: dict[tuple[int, int | None], tuple[type[Step], bool]] = {}
-    for op in _diagonalised(ops, strategy, conditions):
+    for op in _rewritten(ops, strategy, conditions):
         key = id(op.action), op.ref.operand if op.ref else None
         if key not in marks:
             marks[key] = own_kind(op), _fits_window(op, strategy, conditions)
@@ -85,11 +85,31 @@ def make_bundles(
     return bundles
 
 
+def _rewritten(ops: Iterable[Op], strategy: Strategy, conditions: Conditions) -> Iterable[Op]:
+    if conditions.is_real:
+        return ops  # Both changes of basis need imaginary parts.
+
+    def is_made_diagonal(op: Op) -> bool:
+        return conditions.pool(op).per_sample or (strategy.diagonalises and len(op.wires) > 1)
+
+    def is_made_real(op: Op) -> bool:
+        return strategy.is_real and _is_small_and_shared(op, strategy, conditions)
+
+    return in_frames(ops, is_made_diagonal, is_made_real)
+
+
+def _is_small_and_shared(op: Op, strategy: Strategy, conditions: Conditions) -> bool:
+    is_small = len(op.wires) <= min(strategy.width, MAX_BLOCK_WIRES)
+    return is_small and not conditions.pool(op).per_sample
+
+
 def _fits_window(op: Op, strategy: Strategy, conditions: Conditions) -> bool:
     """A window's matrix is small and unitary, and the same for every sample and device."""
     action = op.action
-    if len(op.wires) > min(strategy.width, MAX_BLOCK_WIRES) or conditions.pool(op).per_sample:
+    if not _is_small_and_shared(op, strategy, conditions):
         return False
+    if strategy.is_real:
+        return is_real(action)
     if type(action) is ArrayAction:
         return action.kind is ArrayKind.MATRIX and not action.controls and op.is_unitary
     return type(action) in (Rotation, Constant)
@@ -105,41 +125,3 @@ def _extend_run(run: MarkedBundle, op: Op, kind: type[Step]) -> None:
         # Its first rotations share the block of the gate before. Fixed gates take no room.
         angles = sum(each.ref is not None for each in run.ops)
         run.blocks = max(0, angles - 1) // RUN_LENGTH
-
-
-_HADAMARD = np.array([[1, 1], [1, -1]]) * np.sqrt(0.5)
-INTO_Z = {"X": Constant.of(_HADAMARD), "Y": Constant.of(_HADAMARD @ np.diag([1, -1j]))}
-_OUT_OF_Z = {basis: change.inverted() for basis, change in INTO_Z.items()}
-
-
-@functools.lru_cache(maxsize=1 << 12)
-def diagonal_form(action: AnyAction) -> Rotation | None:
-    """A rotation with Z for each X and Y, if a change of basis on one or two wires does that."""
-    if type(action) is not Rotation or NO_BASIS in action.bases:
-        return None
-    if sum(basis in "XY" for basis in action.bases) not in (1, 2):
-        return None
-    terms = tuple((c, word.replace("X", "Z").replace("Y", "Z")) for c, word in action.terms)
-    return Rotation(terms, action.fixed)
-
-
-def _diagonalised(ops: Iterable[Op], strategy: Strategy, conditions: Conditions) -> Iterator[Op]:
-    """Uses `RX(x) = H RZ(x) H`: a layer of per-sample rotations becomes one diagonal step.
-
-    The changes of basis are shared, and a wire keeps its basis until an operation needs another.
-    """
-    changed: dict[int, str] = {}  # by wire, any basis that has been turned into Z
-    for op in ops:
-        is_chosen = conditions.pool(op).per_sample or (strategy.diagonalises and len(op.wires) > 1)
-        diagonal = diagonal_form(op.action) if is_chosen else None
-        if diagonal or changed:
-            for wire, basis in zip(op.wires, op.action.bases):
-                wanted = basis if diagonal else "Z"
-                if wire in changed and changed[wire] != wanted:
-                    yield Op(_OUT_OF_Z[changed.pop(wire)], (wire,))
-                if wanted in INTO_Z and wire not in changed:
-                    changed[wire] = wanted
-                    yield Op(INTO_Z[wanted], (wire,))
-        yield op._replace(action=diagonal) if diagonal else op
-    for wire, basis in changed.items():
-        yield Op(_OUT_OF_Z[basis], (wire,))

@@ -7,9 +7,10 @@ timings, on the processor that `conditions.py` names.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from qjax._arrays.xla import LONG_ROW
 from qjax._backends.fused.conditions import Conditions
 from qjax._backends.fused.planner.segments import Segment, case_of
-from qjax._backends.fused.steps.gather import ROW_BITS, GatherStep, gather_time
+from qjax._backends.fused.steps.gather import GatherStep, gather_time
 from qjax._backends.fused.steps.grow import GrowStep
 from qjax._backends.fused.steps.step import PlacedGroup
 from qjax._backends.fused.steps.window import WindowStep
@@ -20,7 +21,7 @@ _SCAN_COMPILE, _MATRICES_COMPILE, _BLOCKS_COMPILE = 0.15, 0.4, 0.25
 _PASS_LAUNCHES, _CHOICE_LAUNCHES = 4, 10
 # Kernels that it starts to build a stack of matrices: in all, and more for each block.
 _MATRICES_LAUNCHES, _BLOCK_LAUNCHES = 40, 15
-_CACHED_WIDTH = 4  # A wider window's factors overflow the cache, and take twice as long to build.
+_CACHED_WIDTH = 5  # A wider window's factors overflow the cache, and take twice as long to build.
 
 
 class Cost(NamedTuple):
@@ -67,7 +68,9 @@ def _steps_cost(segment: Segment, conditions: Conditions) -> Cost:
             run += len(steps) * _PASS_LAUNCHES * launch
         else:
             # The chosen case's result is copied into the scan's carry.
-            copy = gather_time(conditions, steps[0].num_wires, ROW_BITS) / 2
+            copy = (
+                gather_time(conditions.machine, conditions.reals(steps[0].num_wires), LONG_ROW) / 2
+            )
             run += len(steps) * (_CHOICE_LAUNCHES * launch + copy)
 
     compile_time = _SCAN_COMPILE if segment.is_table or segment.loop else 0.0
@@ -91,7 +94,8 @@ def _run_time(placed: PlacedGroup, conditions: Conditions) -> float:
 
 def _matrices_cost(segment: Segment, conditions: Conditions) -> Cost:
     machine, (width, blocks) = conditions.machine, segment.widest
-    entries = 4**width * (2 if width > _CACHED_WIDTH else 1)
+    columns = 2**width if segment.windows[0].group.is_real else 2**width // 2
+    entries = 2**width // 2 * columns * (2 if width > _CACHED_WIDTH else 1)
     one_matrix = entries * machine.build * (2 + blocks) + 2 * blocks * machine.launch
     if segment.is_table:  # Every pass gets a matrix, whether or not its step is a window.
         matrices = len(segment.steps)

@@ -19,7 +19,7 @@ def schedule(
     """Groups for `ops`, on a state that so far holds the wires `present`."""
     bundles = make_bundles(ops, strategy, conditions)
     frontier = Frontier(bundles, 1 + max((max(bundle.wires) for bundle in bundles), default=0))
-    search = WindowSearch(frontier, strategy.width, conditions)
+    search = WindowSearch(frontier, strategy.width, conditions, strategy.is_real)
     held = sum(1 << wire for wire in present)
     groups = []
     while frontier.ready:
@@ -32,6 +32,7 @@ def schedule(
             ops=[op for bundle in taken for op in bundle.ops],
             fresh=tuple(set_bits(mask & ~held)),
             blocks=sum(bundle.blocks for bundle in taken),
+            is_real=strategy.is_real,
         )
         groups.append(group)
         held |= mask

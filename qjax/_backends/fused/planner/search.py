@@ -5,18 +5,17 @@ Each try schedules the operations into groups, arranges those into segments, and
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from qjax._arrays.planes import PLANE
+from qjax._arrays.planes import PLANE, index_bits
 from qjax._backends.fused.conditions import Conditions
-from qjax._backends.fused.planner.bundling import Strategy, diagonal_form, own_kind
+from qjax._backends.fused.planner.bundling import Strategy
 from qjax._backends.fused.planner.cost import Cost, cost_of
 from qjax._backends.fused.planner.schedule import schedule
 from qjax._backends.fused.planner.segments import Segment, arrange
-from qjax._backends.fused.planner.wire_order import WireOrders, ascending_order
+from qjax._backends.fused.planner.strategies import best_strategy
+from qjax._backends.fused.planner.wire_order import WireOrders
 from qjax._backends.fused.steps.gather import GatherStep
-from qjax._backends.fused.steps.matrix import MatrixStep
-from qjax._backends.fused.steps.rotation import RotationStep
 from qjax._backends.fused.steps.step import Group, GroupLoop
 from qjax._caching import kept_with_first_argument
 from qjax._circuit.wires import Wires
@@ -35,11 +34,12 @@ _NOTICEABLE = 2e-3  # seconds that unrolling a longer loop must save, besides ha
 @kept_with_first_argument
 def plan_segments(program: LoweredProgram, conditions: Conditions) -> Sequence[Segment]:
     """The cheapest way found to take a program's initial state to its final one."""
-    start = ascending_order(() if program.from_zero else program.wires)
     planner = _Planner(conditions)
+    start = planner.ascending(() if program.from_zero else program.wires)
+    end = index_bits(program.wires, program.is_real)
 
     def plan_items(items: Sequence[Item]) -> tuple[Cost, list[Segment]]:
-        groups = _ending_in((PLANE, *program.wires), planner.groups(items, start), start)
+        groups = _ending_in(end, planner.groups(items, start), start)
         segments = _in_few_sizes(groups, start, conditions)
         return cost_of(segments, conditions), segments
 
@@ -70,6 +70,9 @@ class _Planner:
     def __init__(self, conditions: Conditions) -> None:
         self._conditions = conditions
 
+    def ascending(self, wires: Iterable[int]) -> Wires:
+        return index_bits(sorted(set(wires) - {PLANE}), self._conditions.is_real)
+
     def groups(self, items: Sequence[Item], start: Wires, times: int = 1) -> list[Group]:
         """Groups for `items`, which run `times` times on a state that holds the wires `start`."""
         groups: list[Group] = []
@@ -77,7 +80,7 @@ class _Planner:
         for are_loops, run in itertools.groupby(items, lambda item: isinstance(item, OpLoop)):
             if not are_loops:
                 ops = list(all_ops(run))
-                groups += self._straight_line(ops, ascending_order(held), times)
+                groups += self._straight_line(ops, self.ascending(held), times)
                 held.update(wire for op in ops for wire in op.wires)
                 continue
             for loop in run:
@@ -94,7 +97,7 @@ class _Planner:
     def _loop(self, loop: OpLoop, held: set[int]) -> Group:
         """A group that adds a loop's wires, puts them in its order, and then runs it."""
         used = {wire for op in all_ops(loop.body) for wire in op.wires}
-        start = ascending_order(held | used)
+        start = self.ascending(held | used)
         forms = [loop]
         is_flat = all(isinstance(item, Op) for item in loop.body)
         if is_flat and loop.times % 2 == 0 and len(loop.body) <= _SAMPLE // 2:
@@ -115,14 +118,14 @@ class _Planner:
 
         They are the order that its first step wants, and the one that its last step leaves.
         """
-        orders = WireOrders(groups, self._conditions.batch, {})
+        orders = WireOrders(groups, self._conditions, {})
         first = orders.wanted(0, start)
         for order in dict.fromkeys([first, orders.place(first)[-1].left]):
             yield order, _ending_in(order, groups, start)
 
     def _straight_line(self, ops: list[Op], start: Wires, times: int) -> list[Group]:
         """Groups for operations with no loop among them, by the best of several strategies."""
-        end = ascending_order([*start, *(wire for op in ops for wire in op.wires)])
+        end = self.ascending([*start, *(wire for op in ops for wire in op.wires)])
 
         def grouped(ops: list[Op], order: Wires, strategy: Strategy) -> list[Group]:
             return schedule(ops, set(order) - {PLANE}, strategy, self._conditions)
@@ -136,9 +139,13 @@ class _Planner:
         is_long = len(ops) > _SAMPLE
         sample = ops[(len(ops) - _SAMPLE) // 2 :][:_SAMPLE] if is_long else ops
         origin = end if is_long else start
-        strategies = _strategies(sample, len(end) - 1, self._conditions)
-        tried = {strategy: grouped(sample, origin, strategy) for strategy in strategies}
-        best = min(tried, key=lambda strategy: score(tried[strategy], origin))
+        tried: dict[Strategy, list[Group]] = {}
+
+        def score_of(strategy: Strategy) -> float:
+            tried[strategy] = grouped(sample, origin, strategy)
+            return score(tried[strategy], origin)
+
+        best = best_strategy(sample, len(set(end) - {PLANE}), self._conditions, score_of)
         groups = grouped(ops, start, best) if is_long else tried[best]
         if len(start) == len(end):
             return groups
@@ -175,34 +182,3 @@ def _grown_at_once(groups: Sequence[Group], count: int) -> list[Group]:
     fresh = tuple(sorted(wire for group in groups[:count] for wire in group.fresh))
     first = [dataclasses.replace(group, fresh=()) for group in groups[:count]]
     return [Group(GatherStep, (), fresh=fresh), *first, *groups[count:]]
-
-
-def _strategies(ops: Sequence[Op], wires: int, conditions: Conditions) -> list[Strategy]:
-    """Each width worth trying, with each choice of which entangling gates go in windows."""
-    entangling = [op for op in ops if len(op.wires) > 1]
-    kinds = frozenset(map(own_kind, entangling))
-    rotations = kinds & {RotationStep}
-    choices = [(frozenset(), False), (rotations, False), (kinds - {MatrixStep}, False)]
-    if any(diagonal_form(op.action) for op in entangling):
-        choices.append((rotations, True))
-    strategies = (
-        Strategy(min(width, wires), fuses, diagonalises)
-        for fuses, diagonalises in choices
-        for width in _widths(wires, conditions)
-    )
-    return list(dict.fromkeys(strategies))
-
-
-def _widths(wires: int, conditions: Conditions) -> list[int]:
-    """A wider window saves passes but is dearer to build, which only a larger state repays."""
-    reals = conditions.reals(wires)
-    if reals < 1 << 11:
-        widths = [3, 4]
-    elif reals < 1 << 15:
-        widths = [3, 4, 5]
-    else:
-        widths = [4, 5, 6]
-    # With about as many samples as amplitudes, one matrix for the whole circuit can win.
-    if wires <= 5 or (wires <= 9 and conditions.batch >= 1 << (wires - 1)):
-        widths.append(wires)
-    return widths

@@ -13,7 +13,7 @@ from qjax._backends.fused.conditions import Conditions
 from qjax._backends.fused.planner.wire_order import WireOrders
 from qjax._backends.fused.steps.gather import GatherStep
 from qjax._backends.fused.steps.step import Group, GroupLoop, PlacedGroup
-from qjax._backends.fused.steps.window import WindowStep, window_wires
+from qjax._backends.fused.steps.window import WindowStep, window_bits
 from qjax._circuit.noise import Noise
 from qjax._circuit.wires import Wires
 
@@ -40,8 +40,8 @@ class Segment(NamedTuple):
 
     @property
     def widest(self) -> tuple[int, int]:
-        """The wires and blocks that all its windows are padded to while they are built."""
-        width = max((len(window_wires(step)) for step in self.windows), default=0)
+        """The bits and blocks that all its windows are padded to while they are built."""
+        width = max((len(window_bits(step)) for step in self.windows), default=0)
         return width, max((step.group.blocks for step in self.windows), default=0)
 
     def matrix_bytes(self, conditions: Conditions) -> int:
@@ -60,23 +60,23 @@ class Segment(NamedTuple):
 
 
 def _window_bytes(conditions: Conditions, width: int, blocks: int) -> int:
-    """A window's real matrix has 4 · 4**width entries, and it is held three times over.
+    """A window's matrix has 4**width entries, and it is held three times over.
 
     Differentiating its product of blocks keeps one more for each block.
     """
-    return 4 * 4**width * conditions.real_bytes * (3 + blocks)
+    return 4**width * conditions.real_bytes * (3 + blocks)
 
 
 def case_of(placed: PlacedGroup, conditions: Conditions) -> Hashable:
     """Groups that agree in this compile alike, and so are one case of a table."""
-    gather = GatherStep.signature_ahead_of(placed) if placed.gathers else None
+    gather = GatherStep.signature_ahead_of(placed, conditions) if placed.gathers else None
     return gather, placed.group.kind.signature(placed, conditions)
 
 
 def arrange(groups: Sequence[Group], order: Wires, conditions: Conditions) -> list[Segment]:
     """Segments for `groups`, from a state whose wires are in `order`."""
     cuts = _cut(groups, conditions)
-    placed = WireOrders(groups, conditions.batch, {}).place(order)
+    placed = WireOrders(groups, conditions, {}).place(order)
     uniform: dict[int, int] = {}
     for indices, is_table in cuts:
         steps = [placed[index] for index in indices]
@@ -84,7 +84,7 @@ def arrange(groups: Sequence[Group], order: Wires, conditions: Conditions) -> li
             width, _ = Segment(steps).widest
             uniform |= dict.fromkeys(indices, width)
     if uniform:
-        placed = WireOrders(groups, conditions.batch, uniform).place(order)
+        placed = WireOrders(groups, conditions, uniform).place(order)
 
     segments = []
     for indices, is_table in cuts:
@@ -113,7 +113,7 @@ def _cut(groups: Sequence[Group], conditions: Conditions) -> list[tuple[list[int
 def _needs_tables(groups: Sequence[Group], conditions: Conditions) -> bool:
     """Whether the groups, unrolled, would take too much memory or too long to compile."""
     windows = [group for group in groups if group.kind is WindowStep]
-    width = max((len(group.wires) for group in windows), default=0)
+    width = max((len(group.bits) for group in windows), default=0)
     blocks = max((group.blocks for group in windows), default=0)
     matrix_bytes = len(windows) * _window_bytes(conditions, width, blocks)
     # It is not yet known which steps need a gather, so half are taken to.

@@ -35,9 +35,14 @@ class WindowSearch:
     """Grows a window a wire at a time from a few seeds, and keeps the most gain for its cost."""
 
     def __init__(
-        self, frontier: Frontier[MarkedBundle], width: int, conditions: Conditions
+        self,
+        frontier: Frontier[MarkedBundle],
+        width: int,
+        conditions: Conditions,
+        is_real: bool = False,
     ) -> None:
         self._frontier, self._width, self._conditions = frontier, width, conditions
+        self._planes = 1 if is_real else 2
         bundles, reals = frontier.bundles, conditions.reals(conditions.num_wires)
         entangles = any(each.kind is WindowStep and len(each.wires) > 1 for each in bundles)
         if not entangles or len(bundles) > _LONG_CIRCUIT:
@@ -54,8 +59,9 @@ class WindowSearch:
 
         # A block costs about as much as a pass over a state of the matrix's own size. So a larger
         # state affords more of them, for as long as they fit in memory.
-        affordable = max(_USUAL_BLOCKS, reals // 4**width)
-        fitting = conditions.matrix_budget // (4 * 4**width * conditions.real_bytes)
+        entries = (self._planes << width) ** 2
+        affordable = max(_USUAL_BLOCKS, 4 * reals // entries)
+        fitting = conditions.matrix_budget // (entries * conditions.real_bytes)
         self._most_blocks = max(_FEWEST_BLOCKS, min(affordable, fitting, _MOST_BLOCKS))
 
     def take(self, held: int) -> list[MarkedBundle]:
@@ -79,9 +85,10 @@ class WindowSearch:
         return sum(map(self._gains.__getitem__, trial.taken))
 
     def _cost(self, trial: _Trial, held: int) -> float:
-        wires, conditions = (held | trial.mask).bit_count(), self._conditions
-        matmul = matmul_time(conditions, trial.mask.bit_count(), wires)
-        return matmul + gather_time(conditions, wires) + _OVERHEAD
+        machine, batch = self._conditions.machine, self._conditions.batch
+        reals = self._conditions.reals((held | trial.mask).bit_count())
+        matmul = matmul_time(machine, reals, self._planes << trial.mask.bit_count())
+        return matmul + gather_time(machine, reals, batch) + _OVERHEAD
 
     def _grow(self, seed: int, seeds: list[int]) -> Iterator[_Trial]:
         """Ever wider trials. Each adds the wires that gain the most for their number."""

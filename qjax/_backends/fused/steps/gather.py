@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array
 
 from qjax._arrays.indexing import in_rows, outer_xor, set_bits, shifts, xor_tables
-from qjax._arrays.xla import Target, take_rows
-from qjax._backends.fused.conditions import Conditions
+from qjax._arrays.xla import LONG_ROW, SMALL_STATE, Target, move_rows
+from qjax._backends.fused.conditions import Conditions, Machine
 from qjax._backends.fused.pools import HostArray
 from qjax._backends.fused.steps.step import Group, PlacedGroup, Step, Undone, static, with_leading
 from qjax._circuit.actions import Constant
@@ -22,8 +22,7 @@ from qjax._circuit.wires import Wires
 from qjax._circuit.words import word_masks
 from qjax._program.operations import Op
 
-ROW_BITS = 4  # A gather runs at the speed of a copy if it moves rows of this many bits.
-_LONGEST_ROW_BITS = 6  # Longer rows gain nothing, and each length compiles a kernel of its own.
+ROW_BITS = 4  # Rows of this many bits fill a line of the cache.
 _FLIPS_A_SIZE = 16  # In a table, flips are padded to a multiple of this, so that few sizes occur.
 
 
@@ -51,15 +50,14 @@ def flips_of(ops: Iterable[Op]) -> list[Flip]:
     return flips
 
 
-def gather_time(conditions: Conditions, wires: int, unmoved: int = 0, flips: int = 0) -> float:
-    """Of a gradient's three gathers, if `unmoved` low bits stay and `flips` are computed."""
-    machine, reals = conditions.machine, conditions.reals(wires)
-    # A state past the cache doubles the cost of a read, and so do eight flips.
-    misses_cache = 1 if reals > 1 << 16 else 0
-    per_row = machine.gather * (1 + misses_cache + flips / 8)
-    # However long the rows are, it takes half as long again as a plain copy.
-    per_real = max(1.5 * machine.stream, per_row / (conditions.batch << unmoved))
-    return 3 * (2 * machine.launch + reals * per_real)
+def gather_time(machine: Machine, reals: int, row: int = 1, flips: int = 0) -> float:
+    """Of a gradient's three gathers, if runs of `row` reals stay together and `flips` are computed."""
+    time = 1.3 * machine.streaming(reals)
+    if row < LONG_ROW:
+        # A state past the nearer caches slows each read, and so do the flips.
+        misses_cache = 0.5 if reals > 1 << 17 else 0
+        time = max(time, reals * machine.gather * (0.7 + (0.3 + misses_cache + flips / 8) / row))
+    return 3 * (2 * machine.launch + time)
 
 
 class IndexMap(NamedTuple):
@@ -97,7 +95,9 @@ class IndexMap(NamedTuple):
         return cls(xor_tables(columns, constant), rows)
 
     def indices(self) -> Array:
-        index = outer_xor(self.parts)
+        """As a matrix, whose every row XLA then makes with one XOR an entry."""
+        *high, low = self.parts
+        index = outer_xor(high)[:, None] ^ low[None] if high else jnp.asarray(low)
         for tested, value, flip in self.flips:
             index = jnp.where(index & tested == value, index ^ flip, index)
         return index
@@ -154,16 +154,23 @@ class GatherStep(Step):
     def time_ahead_of(cls, placed: PlacedGroup, conditions: Conditions) -> float:
         flips = _own_flips(placed)
         computed = 0 if all(flip.is_affine for flip in flips) else len(flips)
-        return gather_time(conditions, len(placed.order) - 1, _unmoved_bits(placed), computed)
+        reals, row = (
+            conditions.batch << len(placed.order),
+            conditions.batch << _unmoved_bits(placed),
+        )
+        return gather_time(conditions.machine, reals, row, computed)
 
     @classmethod
-    def signature_ahead_of(cls, placed: PlacedGroup) -> Hashable:
+    def signature_ahead_of(cls, placed: PlacedGroup, conditions: Conditions) -> Hashable:
         flips = _own_flips(placed)
-        return _row_bits(placed, True), _count_rows(flips[::-1], True), _count_rows(flips, True)
+        row_bits = _row_bits(placed, conditions, in_table=True)
+        return row_bits, _count_rows(flips[::-1], True), _count_rows(flips, True)
 
     @classmethod
-    def build_ahead_of(cls, placed: PlacedGroup, in_table: bool) -> "GatherStep":
-        flips, row_bits = _own_flips(placed), _row_bits(placed, in_table)
+    def build_ahead_of(
+        cls, placed: PlacedGroup, conditions: Conditions, in_table: bool
+    ) -> "GatherStep":
+        flips, row_bits = _own_flips(placed), _row_bits(placed, conditions, in_table)
         found, order = (wires[: len(wires) - row_bits] for wires in (placed.found, placed.order))
         there = IndexMap.of(flips[::-1], found, order, in_table)
         return GatherStep(there, IndexMap.of(flips, order, found, in_table), 1 << row_bits)
@@ -179,33 +186,32 @@ class GatherStep(Step):
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _gather(index_map: IndexMap, state: Array, row: int, target: Target) -> Array:
-    moved = take_rows(in_rows(state, row), index_map.indices())
-    if row == 1:
-        return target.isolate(moved)
-    return target.fence(moved).reshape(state.shape)  # Fused, the reshape would undo the rows.
+    return move_rows(in_rows(state, row), index_map.indices(), target).reshape(state.shape)
 
 
 def _own_flips(placed: PlacedGroup) -> list[Flip]:
     return flips_of(placed.group.ops) if issubclass(placed.group.kind, GatherStep) else []
 
 
-def _unmoved_bits(placed: PlacedGroup) -> int:
-    """How many of the last wires the gather leaves alone. The first never counts."""
-    if placed.is_uniform:
-        return 0
-    group = placed.group
-    flipped_wires = group.wires if group.ops and issubclass(group.kind, GatherStep) else ()
+def count_unmoved(found: Wires, order: Wires, flipped_wires: Wires = ()) -> int:
+    """How many of the last wires a gather leaves alone. The first never counts."""
     count = 0
-    for found, wanted in zip(reversed(placed.found[1:]), reversed(placed.order[1:])):
-        if found != wanted or found in flipped_wires:
+    for old, new in zip(reversed(found[1:]), reversed(order[1:])):
+        if old != new or old in flipped_wires:
             break
         count += 1
     return count
 
 
-def _row_bits(placed: PlacedGroup, in_table: bool) -> int:
-    unmoved = _unmoved_bits(placed)
-    if in_table:  # There each length would be one more case.
-        return ROW_BITS if unmoved >= ROW_BITS else 0
-    # Rows of two are no faster than single reals.
-    return min(unmoved, _LONGEST_ROW_BITS) if unmoved > 1 else 0
+def _unmoved_bits(placed: PlacedGroup) -> int:
+    group = placed.group
+    flipped_wires = group.wires if group.ops and issubclass(group.kind, GatherStep) else ()
+    return count_unmoved(placed.found, placed.order, flipped_wires)
+
+
+def _row_bits(placed: PlacedGroup, conditions: Conditions, in_table: bool) -> int:
+    """Only long rows are faster than single reals, and each length compiles a kernel of its own."""
+    unmoved, fewest = _unmoved_bits(placed), ((LONG_ROW - 1) // conditions.batch).bit_length()
+    if unmoved < fewest or (in_table and conditions.batch << len(placed.order) < SMALL_STATE):
+        return 0
+    return fewest

@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from qjax._arrays.planes import PLANE
-from qjax._arrays.xla import Target
+from qjax._arrays.xla import LONG_ROW, Target
 from qjax._backends.fused.conditions import Conditions
 from qjax._backends.fused.steps.gather import gather_time
 from qjax._backends.fused.steps.step import PlacedGroup, Step, Undone, static
@@ -25,12 +24,12 @@ class GrowStep(Step):
     @classmethod
     def run_time(cls, placed: PlacedGroup, conditions: Conditions) -> float:
         # It copies like a gather that moves nothing, but reads at most half as much.
-        return gather_time(conditions, placed.num_wires, unmoved=placed.num_wires) / 2
+        return gather_time(conditions.machine, conditions.reals(placed.num_wires), LONG_ROW) / 2
 
     @classmethod
     def build(cls, placed: PlacedGroup, conditions: Conditions, in_table: bool) -> Self:
-        """The new wires come directly after the PLANE."""
-        return cls(2 << placed.found.index(PLANE), 1 << len(placed.group.fresh))
+        fresh = placed.group.fresh
+        return cls(1 << placed.found.index(fresh[0]), 1 << len(fresh))
 
     def forward(self, numbers: None, state: Array, target: Target) -> Array:
         batch = state.shape[1:]

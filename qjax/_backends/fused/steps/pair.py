@@ -116,7 +116,7 @@ class PairStep(Step):
             shift, planes = shifts(placed.order[:-1]), ()
         else:
             shift = shifts(placed.order)
-            planes = xor_tables([1 << shift.pop(PLANE)])
+            planes = () if conditions.is_real else xor_tables([1 << shift.pop(PLANE)])
         states = [
             sum(int(bit) << shift[wire] for wire, bit in zip(op.wires, bits))
             for bits in (coupling.first, coupling.second)
@@ -127,7 +127,7 @@ class PairStep(Step):
         # The rotation is exp(i t G). A real entry of G mixes the planes, an imaginary one does not.
         real, imaginary = coupling.entry.real, coupling.entry.imag
         speeds = [[-real, real]] * 2 if real else [[-imaginary] * 2, [imaginary] * 2]
-        table = np.array(speeds, conditions.real_dtype)
+        table = np.array(speeds, conditions.real_dtype)[:, : 1 if conditions.is_real else 2]
         return cls(index_parts, table, row, real != 0, conditions.pool(op))
 
     def numbers(self, inputs: StepInputs) -> Array:
@@ -153,7 +153,8 @@ class PairStep(Step):
         self, angle: Array, states: Sequence[Array], target: Target
     ) -> tuple[list[Array], list[Array]]:
         """Each of `states` turned by `angle`, and the amplitudes of each that took part."""
-        index = outer_xor(self.index_parts).reshape((2, -1, 2) if self.row == 1 else (2, -1))
+        planes = self.speeds.shape[1]
+        index = outer_xor(self.index_parts).reshape((2, -1, planes) if self.row == 1 else (2, -1))
         rows = [in_rows(state, self.row) for state in states]
         # Fenced, the reads finish first, and the writes can then be in place.
         index, rows, taken = target.fence((index, rows, [take_rows(each, index) for each in rows]))

@@ -71,9 +71,16 @@ def _row_and_flip(placed: PlacedGroup, conditions: Conditions) -> tuple[int, int
     """The length of a row, and the bits of a row's index that lead to its partner."""
     wires, is_real = _pairing(placed.group.ops[0])
     shift = shifts(placed.order)
-    flip = sum(1 << shift[wire] for wire in (wires if is_real else (*wires, PLANE)))
+    if not is_real and not conditions.is_real:
+        wires |= {PLANE}
+    flip = sum(1 << shift[wire] for wire in wires)
     row = row_length(1 << len(shift), conditions.batch)
     return (row, flip // row) if flip % row == 0 else (1, flip)
+
+
+def _is_sign(placed: PlacedGroup, conditions: Conditions) -> bool:
+    wires, _ = _pairing(placed.group.ops[0])
+    return conditions.is_real and not wires
 
 
 def _split_of_ops(ops: Sequence[Op]) -> Split:
@@ -93,6 +100,7 @@ class RotationStep(Step):
     device_masks: dict[Pool, HostArray]  # on a split state, each term's for the device's number
     row: int = static()
     split: Split = static()
+    is_sign: bool = static()  # On a state with no PLANE, a phase is ±1, which is its cosine.
 
     name: ClassVar[str] = "rotation"
     compile_time: ClassVar[float] = 0.1
@@ -127,22 +135,25 @@ class RotationStep(Step):
             for pool, count in counts.items()
         )
         row, _ = _row_and_flip(placed, conditions)
-        return RotationStep, sizes, row
+        return RotationStep, sizes, row, _is_sign(placed, conditions)
 
     @classmethod
     def build(cls, placed: PlacedGroup, conditions: Conditions, in_table: bool) -> "RotationStep":
         shift, split = shifts(placed.order), _split_of_ops(placed.group.ops)
         tables, device_masks, dtype = {}, {}, conditions.real_dtype
+        is_sign = _is_sign(placed, conditions)
         for pool, terms in _terms_by_pool(placed.group.ops, conditions).items():
             size = padded_size(len(terms)) if in_table else len(terms)
-            words = ((term.speed, real_word(term.letters, shift, times_i=True)) for term in terms)
+            words = (
+                (term.speed, real_word(term.letters, shift, times_i=not is_sign)) for term in terms
+            )
             tables[pool] = signed_terms(words, size, dtype)
             if any(term.global_letters for term in terms):
                 masks = (word_masks(term.global_letters, split.shifts) for term in terms)
                 on_device = ((1.0, RealWord(1, each)) for each in masks)
                 device_masks[pool] = signed_terms(on_device, size, dtype).masks
         row, flip = _row_and_flip(placed, conditions)
-        return RotationStep(tables, np.uint32(flip), device_masks, row, split)
+        return RotationStep(tables, np.uint32(flip), device_masks, row, split, is_sign)
 
     @classmethod
     def reads(cls, placed: PlacedGroup, conditions: Conditions, in_table: bool) -> Reads:
@@ -209,4 +220,5 @@ class RotationStep(Step):
     @functools.partial(jax.jit, static_argnames="target")
     def _rotate(self, cos: Array, sin: Array, state: Array, target: Target) -> Array:
         rows = in_rows(state, self.row)
-        return target.fence(cos * rows + sin * flipped(rows, self.flip)).reshape(state.shape)
+        turned = cos * rows if self.is_sign else cos * rows + sin * flipped(rows, self.flip)
+        return target.fence(turned).reshape(state.shape)

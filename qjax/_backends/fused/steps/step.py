@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from jax import Array
 
+from qjax._arrays.planes import PLANE, index_bits
 from qjax._arrays.xla import Target
 from qjax._backends.fused.conditions import Conditions
 from qjax._backends.fused.pools import Reads, StepInputs
@@ -43,6 +44,12 @@ class Group:
     fresh: Wires = ()  # wires that join the state here, in |0⟩
     blocks: int = 0  # of a window's matrix
     loop: "GroupLoop | None" = None  # which runs once the wires are in order
+    is_real: bool = False  # of a window: whether its matrix is real, and leaves the PLANE alone
+
+    @property
+    def bits(self) -> Wires:
+        """Of a window: the bits of the index that its matrix acts on."""
+        return index_bits(self.wires, self.is_real)
 
     @property
     def is_unitary(self) -> bool:
@@ -60,7 +67,7 @@ class GroupLoop(NamedTuple):
 
 
 class PlacedGroup(NamedTuple):
-    """A group, with the order of the state's wires around it. Each order holds the PLANE too."""
+    """A group, with the order of the state's wires around it. Each holds the PLANE, if it has one."""
 
     group: Group
     found: Wires  # the order that the step finds
@@ -72,7 +79,7 @@ class PlacedGroup(NamedTuple):
 
     @property
     def num_wires(self) -> int:
-        return len(self.left) - 1
+        return len(self.left) - (PLANE in self.left)
 
 
 class Label(NamedTuple):

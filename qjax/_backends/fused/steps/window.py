@@ -11,25 +11,38 @@ from jax import Array, lax
 
 from qjax._arrays.sums import long_dot
 from qjax._arrays.xla import Target, repeated, stored_transpose
-from qjax._backends.fused.conditions import Conditions
+from qjax._backends.fused.conditions import Conditions, Machine
 from qjax._backends.fused.pools import Reads, StepInputs
 from qjax._backends.fused.steps.step import Group, PlacedGroup, Step, Timing, Undone, static
 from qjax._circuit.wires import Wires
 
+BEST_REST = 256  # reals after a window's bits, for long rows that still share the cache
+_ALIASING_ROWS = 16  # is more than the ways of a CPU's first cache
+_ALIASING_LENGTH = 1024  # reals, from which rows all fall in the same sets of that cache
+_SHORT_ROW_MULTIPLIES = 120  # that the start of each row costs, in a matmul over the last bits
 
-def window_wires(placed: PlacedGroup) -> Wires:
-    """A window's wires, in the order of its matrix's columns."""
-    return placed.order[placed.span.start + 1 : placed.span.stop] + placed.group.fresh
+
+def window_bits(placed: PlacedGroup) -> Wires:
+    """A window's wires, after the PLANE if it is complex, in the order of its matrix's columns."""
+    return placed.order[placed.span.start : placed.span.stop] + placed.group.fresh
 
 
-def matmul_time(conditions: Conditions, width: int, wires: int) -> float:
-    """Of a window of `width` on a state of `wires`.
+@functools.lru_cache(maxsize=1 << 12)
+def matmul_time(machine: Machine, reals: int, size: int, rest: int = BEST_REST) -> float:
+    """Of a matrix of `size` rows on a state of `reals`, whose rows each have `rest` neighbours.
 
     A gradient makes three matmuls (forward, on ψ, on λ), and a slower one for the cotangent.
     """
-    machine = conditions.machine
-    per_real = machine.stream + machine.multiply * (2 << width)
-    return 6 * machine.launch + 4.5 * conditions.reals(wires) * per_real
+    time = machine.streaming(reals) + reals * size * machine.multiply
+    tiles, launches = reals // (size * rest), 6
+    if rest == 1:
+        time += tiles * _SHORT_ROW_MULTIPLIES * machine.multiply
+    elif tiles > 1:  # A stack of matmuls reads a copy of the matrix for each.
+        time += tiles * machine.tile + machine.streaming(tiles * size * size)
+        launches += 3
+    if size >= _ALIASING_ROWS and rest >= _ALIASING_LENGTH:
+        time *= machine.aliasing
+    return launches * machine.launch + 4.3 * time
 
 
 @jax.tree_util.register_dataclass
@@ -57,8 +70,9 @@ class WindowStep(Step):
     @classmethod
     def run_time(cls, placed: PlacedGroup, conditions: Conditions) -> float:
         # A fresh wire doubles the rows but not the columns, so it counts as half a wire.
-        width = len(placed.span) - 1 + len(placed.group.fresh) // 2
-        return matmul_time(conditions, width, placed.num_wires)
+        size = 1 << (len(placed.span) + len(placed.group.fresh) // 2)
+        rest = conditions.batch << (len(placed.order) - placed.span.stop)
+        return matmul_time(conditions.machine, conditions.reals(placed.num_wires), size, rest)
 
     @classmethod
     def signature(cls, placed: PlacedGroup, conditions: Conditions) -> Hashable:
