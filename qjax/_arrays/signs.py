@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from qjax._arrays.planes import PLANE, trailing
-from qjax._arrays.sums import long_dot
+from qjax._arrays.sums import long_dot, total
 from qjax._arrays.xla import HIGHEST, Target
 from qjax._circuit.words import Masks, signed, word_masks
 
@@ -107,6 +107,9 @@ def term_totals(terms: SignedTerms, weights: Array, target: Target) -> Array:
     size, *batch = weights.shape
     high, low = sign_tables(terms, size, _low_size(terms, size, batch))
     halves = weights.reshape(len(high), len(low), *batch)
+    if len(terms.weights) == 1:  # As a product of a vector and a matrix, this would be slow.
+        rows = total(halves * trailing(low.T, halves.ndim), [1])[:, 0]
+        return total(rows * trailing(high, rows.ndim) if batch else rows * high[:, 0], [0])
     dot = functools.partial(jnp.tensordot, axes=1, precision=HIGHEST)
     width = min(len(terms.weights), halves[0].size)
     partial = long_dot(dot, target.fence(high.T), halves, (1, 0), width, target.has_cheap_loops)

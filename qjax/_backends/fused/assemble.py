@@ -61,7 +61,7 @@ class _Assembler:
         """A group's steps, and what they read besides a window's matrix."""
         group, conditions = placed.group, self._conditions
         steps: list[Step] = []
-        if group.fresh and group.kind is not WindowStep:  # A window adds its own wires.
+        if group.fresh and not group.kind.adds_wires:
             steps.append(GrowStep.build(placed, conditions, in_table))
         if placed.gathers:
             steps.append(GatherStep.build_ahead_of(placed, conditions, in_table))

@@ -32,14 +32,14 @@ class Machine(NamedTuple):
 # oldest and the newest JAX. `benchmarks.cost_model` compares them with the machine that it runs on.
 _CPU = Machine(
     launch=0.45e-6,
-    stream=0.1e-9,
+    stream=0.17e-9,
     multiply=0.011e-9,
     gather=0.35e-9,
-    rotate=0.3e-9,
+    rotate=0.45e-9,
     build=3e-9,
     tile=25e-9,
-    aliasing=1.45,
-    uncached=1.7,
+    aliasing=1.3,
+    uncached=1.3,
 )
 
 

@@ -13,7 +13,6 @@ from qjax._backends.fused.planner.segments import Segment, case_of
 from qjax._backends.fused.steps.gather import GatherStep, gather_time
 from qjax._backends.fused.steps.grow import GrowStep
 from qjax._backends.fused.steps.step import PlacedGroup
-from qjax._backends.fused.steps.window import WindowStep
 
 # Seconds of compiling: for a scan, for building a segment's matrices, and more if they have blocks.
 _SCAN_COMPILE, _MATRICES_COMPILE, _BLOCKS_COMPILE = 0.15, 0.4, 0.25
@@ -87,7 +86,7 @@ def _run_time(placed: PlacedGroup, conditions: Conditions) -> float:
     time = group.kind.run_time(placed, conditions)
     if placed.gathers:
         time += GatherStep.time_ahead_of(placed, conditions)
-    if group.fresh and group.kind is not WindowStep:
+    if group.fresh and not group.kind.adds_wires:
         time += GrowStep.run_time(placed, conditions)
     return time
 

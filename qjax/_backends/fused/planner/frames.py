@@ -45,7 +45,8 @@ def in_frames(
     for op in ops:
         action = op.action
         diagonal = diagonal_form(action) if is_made_diagonal(op) else None
-        can_be_real = type(action) is Rotation and not action.is_diagonal and is_made_real(op)
+        flips = type(action) is Rotation and not action.is_diagonal
+        can_be_real = flips and is_made_real(op)
         if not (diagonal or can_be_real or frames):
             yield op
             continue
@@ -59,8 +60,9 @@ def in_frames(
         if diagonal:
             action = diagonal
             wanted = list(map(_FRAME_INTO_Z.get, op.action.bases, wanted))
-        elif can_be_real:
-            action, wanted = _real_form(action, tuple(frame.startswith("s") for frame in held))
+        elif flips:
+            has_s = tuple(frame.startswith("s") for frame in held)
+            action, wanted = _in_s_frames(action, has_s, can_be_real)
 
         for wire, old, new in zip(op.wires, held, wanted):
             yield from _change_frame(wire, old, new)
@@ -81,10 +83,12 @@ def _change_frame(wire: int, old: str, new: str) -> Iterator[Op]:
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _real_form(action: Rotation, has_s: tuple[bool, ...]) -> tuple[Rotation, list[str]]:
-    """A real rotation and its wires' frames, which differ from `has_s` on at most one wire."""
+def _in_s_frames(
+    action: Rotation, has_s: tuple[bool, ...], must_be_real: bool
+) -> tuple[Rotation, list[str]]:
+    """A rotation and its wires' frames, which differ from `has_s` on at most one wire."""
     frames = ["s" if flag else "" for flag in has_s]
-    if not is_real(_after_s_dagger(action, frames)):
+    if must_be_real and not is_real(_after_s_dagger(action, frames)):
         _, word = action.terms[0]
         flipped = max(word.rfind("X"), word.rfind("Y"))
         frames[flipped] = "" if frames[flipped] else "s"

@@ -6,8 +6,10 @@ Each try schedules the operations into groups, arranges those into segments, and
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from qjax._arrays.planes import PLANE, index_bits
+from qjax._arrays.xla import SMALL_STATE
 from qjax._backends.fused.conditions import Conditions
 from qjax._backends.fused.planner.bundling import Strategy
 from qjax._backends.fused.planner.cost import Cost, cost_of
@@ -16,12 +18,14 @@ from qjax._backends.fused.planner.segments import Segment, arrange
 from qjax._backends.fused.planner.strategies import best_strategy
 from qjax._backends.fused.planner.wire_order import WireOrders
 from qjax._backends.fused.steps.gather import GatherStep
+from qjax._backends.fused.steps.product import split_product
 from qjax._backends.fused.steps.step import Group, GroupLoop
 from qjax._caching import kept_with_first_argument
 from qjax._circuit.wires import Wires
 from qjax._program.light_cone import light_cone
 from qjax._program.lowering import LoweredProgram
 from qjax._program.operations import Item, Op, OpLoop, all_ops, count_ops, select_passes, unroll
+from qjax._program.symmetry import tapered
 
 _SAMPLE = 600  # operations on which strategies are compared, as trying all on more would be slow
 _MOST_UNROLLED = 3000  # operations, past which unrolling a loop is not tried
@@ -31,6 +35,11 @@ _FEW_PASSES = 8  # of a loop that is unrolled for any gain at all
 _NOTICEABLE = 2e-3  # seconds that unrolling a longer loop must save, besides halving the time
 
 
+class _Plan(NamedTuple):
+    cost: Cost
+    segments: list[Segment]
+
+
 @kept_with_first_argument
 def plan_segments(program: LoweredProgram, conditions: Conditions) -> Sequence[Segment]:
     """The cheapest way found to take a program's initial state to its final one."""
@@ -38,26 +47,38 @@ def plan_segments(program: LoweredProgram, conditions: Conditions) -> Sequence[S
     start = planner.ascending(() if program.from_zero else program.wires)
     end = index_bits(program.wires, program.is_real)
 
-    def plan_items(items: Sequence[Item]) -> tuple[Cost, list[Segment]]:
-        groups = _ending_in(end, planner.groups(items, start), start)
-        segments = _in_few_sizes(groups, start, conditions)
-        return cost_of(segments, conditions), segments
+    def plan_items(items: Sequence[Item]) -> _Plan:
+        product, items = split_product(items, conditions) if program.from_zero else (None, items)
+        if product is None:
+            groups = _ending_in(end, planner.groups(items, start), start)
+            segments = _in_few_sizes(groups, start, conditions)
+        else:
+            groups = [product, *planner.groups(items, planner.ascending(product.wires))]
+            segments = arrange(_ending_in(end, groups, start), start, conditions)
+        return _Plan(cost_of(segments, conditions), segments)
 
-    looped_cost, looped = plan_items(program.items)
+    def plan_either_width(items: Sequence[Item]) -> _Plan:
+        plans = [plan_items(items)]
+        is_large = conditions.reals(conditions.num_wires) >= SMALL_STATE
+        if is_large and program.from_zero and (narrower := tapered(items)):
+            plans.append(plan_items(narrower))
+        return min(plans, key=lambda plan: plan.cost.score(conditions))
+
+    looped = plan_either_width(program.items)
     loops = [item for item in program.items if isinstance(item, OpLoop)]
     if not loops or count_ops(program.items) > _MOST_UNROLLED:
-        return looped
+        return looped.segments
 
     # Unrolling lets gates fuse across passes, and wires join late. But a long loop promises a
     # program of constant size, which only a large gain outweighs.
     ops = tuple(unroll(program.items))
     if program.measured is not None:  # Unrolled, a loop's last passes have narrower cones.
         ops = light_cone(ops, dict(program.measured))
-    unrolled_cost, unrolled = plan_items(ops)
-    is_cheaper = unrolled_cost.score(conditions) < looped_cost.score(conditions)
+    unrolled = plan_either_width(ops)
+    is_cheaper = unrolled.cost.score(conditions) < looped.cost.score(conditions)
     is_short = all(loop.times <= _FEW_PASSES for loop in loops)
-    gains_much = looped_cost.run > max(2 * unrolled_cost.run, unrolled_cost.run + _NOTICEABLE)
-    return unrolled if is_cheaper and (is_short or gains_much) else looped
+    gains_much = looped.cost.run > max(2 * unrolled.cost.run, unrolled.cost.run + _NOTICEABLE)
+    return unrolled.segments if is_cheaper and (is_short or gains_much) else looped.segments
 
 
 def _ending_in(end: Wires, groups: Sequence[Group], start: Wires) -> list[Group]:

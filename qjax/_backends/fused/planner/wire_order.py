@@ -10,11 +10,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from qjax._arrays.planes import PLANE
+from qjax._arrays.xla import LONG_ROW
 from qjax._backends.fused.conditions import Conditions
 from qjax._backends.fused.steps.gather import GatherStep, count_unmoved, gather_time
 from qjax._backends.fused.steps.pair import PairStep
 from qjax._backends.fused.steps.permutation import PermutationStep
 from qjax._backends.fused.steps.step import Group, PlacedGroup, with_leading, with_trailing
+from qjax._backends.fused.steps.transpose import TransposeStep
 from qjax._backends.fused.steps.window import BEST_REST, WindowStep, matmul_time
 from qjax._circuit.wires import Wires
 
@@ -91,10 +93,8 @@ class WireOrders:
         if is_uniform:
             order, span = self._uniform_order(index, found)
         else:
-            order, span = found, _span_of(group, found)
-            if span is None or not self._is_fast(group, found, span):
-                order = self._order_for_windows(index, found)
-                span = _span_of(group, order)
+            order = self._order_for_one_window(index, found)
+            span = _span_of(group, order)
         assert span is not None
 
         before, after = order[: span.start], order[span.stop :]
@@ -117,12 +117,23 @@ class WireOrders:
         low_bits = max(0, min(self._low_bits, size - len(window.bits)))
         return gather + self._matmul_time(window, size, low_bits)
 
-    def _is_fast(self, window: Group, order: Wires, span: range) -> bool:
-        size, low_bits = len(order) + len(window.fresh), len(order) - span.stop
-        moved = self._time_if_moved(window, size, unmoved=low_bits)
-        return self._matmul_time(window, size, low_bits) <= moved
-
     # Choosing an order to gather into
+
+    def _order_for_one_window(self, index: int, found: Wires) -> Wires:
+        """`found` itself, unless the window's bits are apart or it is faster to move them."""
+        window = self._groups[index]
+        if (span := _span_of(window, found)) is None:
+            return self._order_for_windows(index, found)
+        size, low_bits = len(found) + len(window.fresh), len(found) - span.stop
+        in_place = self._matmul_time(window, size, low_bits)
+
+        at_end = with_trailing(found[span.start : span.stop], found)
+        if TransposeStep.between(found, at_end, self._batch):
+            moved = self._gather_time(found, at_end) + self._matmul_time(window, size, 0)
+            return at_end if moved < in_place else found
+        if in_place <= self._time_if_moved(window, size, unmoved=low_bits):
+            return found
+        return self._order_for_windows(index, found)
 
     def _order_for_windows(self, index: int, order: Wires) -> Wires:
         """Lines up the bits of as many windows as can then run one after another in place."""
@@ -169,6 +180,8 @@ class WireOrders:
         if found == order:
             return 0.0
         row = self._batch << count_unmoved(found, order)
+        if TransposeStep.between(found, order, self._batch):
+            row = LONG_ROW
         time = gather_time(self._machine, self._batch << len(order), row)
         # Far bits that become the last ones are read as rows that evict each other.
         is_scattered = row == 1 and set(order[-4:]).isdisjoint(found[-_CACHED_BITS // 2 :])

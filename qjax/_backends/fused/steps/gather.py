@@ -17,6 +17,7 @@ from qjax._arrays.xla import LONG_ROW, SMALL_STATE, Target, move_rows
 from qjax._backends.fused.conditions import Conditions, Machine
 from qjax._backends.fused.pools import HostArray
 from qjax._backends.fused.steps.step import Group, PlacedGroup, Step, Undone, static, with_leading
+from qjax._backends.fused.steps.transpose import TransposeStep
 from qjax._circuit.actions import Constant
 from qjax._circuit.wires import Wires
 from qjax._circuit.words import word_masks
@@ -153,6 +154,8 @@ class GatherStep(Step):
     @classmethod
     def time_ahead_of(cls, placed: PlacedGroup, conditions: Conditions) -> float:
         flips = _own_flips(placed)
+        if _as_transpose(placed, conditions):
+            return gather_time(conditions.machine, 1 << len(placed.order), LONG_ROW)
         computed = 0 if all(flip.is_affine for flip in flips) else len(flips)
         reals, row = (
             conditions.batch << len(placed.order),
@@ -167,9 +170,9 @@ class GatherStep(Step):
         return row_bits, _count_rows(flips[::-1], True), _count_rows(flips, True)
 
     @classmethod
-    def build_ahead_of(
-        cls, placed: PlacedGroup, conditions: Conditions, in_table: bool
-    ) -> "GatherStep":
+    def build_ahead_of(cls, placed: PlacedGroup, conditions: Conditions, in_table: bool) -> Step:
+        if not in_table and (transpose := _as_transpose(placed, conditions)):
+            return transpose
         flips, row_bits = _own_flips(placed), _row_bits(placed, conditions, in_table)
         found, order = (wires[: len(wires) - row_bits] for wires in (placed.found, placed.order))
         there = IndexMap.of(flips[::-1], found, order, in_table)
@@ -191,6 +194,12 @@ def _gather(index_map: IndexMap, state: Array, row: int, target: Target) -> Arra
 
 def _own_flips(placed: PlacedGroup) -> list[Flip]:
     return flips_of(placed.group.ops) if issubclass(placed.group.kind, GatherStep) else []
+
+
+def _as_transpose(placed: PlacedGroup, conditions: Conditions) -> TransposeStep | None:
+    if _own_flips(placed):
+        return None
+    return TransposeStep.between(placed.found, placed.order, conditions.batch)
 
 
 def count_unmoved(found: Wires, order: Wires, flipped_wires: Wires = ()) -> int:

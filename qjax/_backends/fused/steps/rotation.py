@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,12 +24,13 @@ from qjax._arrays.signs import (
     real_word,
     sign_tables,
     signed_terms,
-    sum_terms,
     term_totals,
 )
-from qjax._arrays.xla import Target
+from qjax._arrays.xla import SMALL_STATE, Target
 from qjax._backends.fused.conditions import Conditions
+from qjax._backends.fused.phase_factors import PhaseFactors, phases, reached_bits
 from qjax._backends.fused.pools import HostArray, Pool, Pools, Reads, StepInputs
+from qjax._backends.fused.steps.gather import gather_time
 from qjax._backends.fused.steps.step import PlacedGroup, Step, Undone, count_terms, static
 from qjax._circuit.actions import Rotation
 from qjax._circuit.words import word_masks
@@ -37,6 +38,8 @@ from qjax._program.operations import Op
 from qjax._program.program import Ref
 from qjax._sharding.actions import DeviceRotation, Letters
 from qjax._sharding.split import WHOLE, Split, device_factors
+
+_REACHED_BITS_A_SIZE = 3  # In a table they are padded to a multiple, so that few sizes occur.
 
 
 class _Term(NamedTuple):
@@ -67,15 +70,36 @@ def _pairing(op: Op) -> tuple[frozenset[int], bool]:
     return wires, word.count("Y") % 2 == 1
 
 
-def _row_and_flip(placed: PlacedGroup, conditions: Conditions) -> tuple[int, int]:
-    """The length of a row, and the bits of a row's index that lead to its partner."""
-    wires, is_real = _pairing(placed.group.ops[0])
-    shift = shifts(placed.order)
-    if not is_real and not conditions.is_real:
-        wires |= {PLANE}
-    flip = sum(1 << shift[wire] for wire in wires)
-    row = row_length(1 << len(shift), conditions.batch)
-    return (row, flip // row) if flip % row == 0 else (1, flip)
+class _Layout(NamedTuple):
+    row: int  # the length of a row
+    flip: int  # the bits of a row's number that lead to its partner
+    reached: int | None = None  # as `PhaseFactors` takes it, if φ is made in two factors
+
+    @property
+    def inner_rows(self) -> int:
+        return 0 if self.reached is None else 1 << self.reached.bit_count()
+
+
+def _layout(placed: PlacedGroup, conditions: Conditions, in_table: bool) -> _Layout:
+    ops, shift, batch = placed.group.ops, shifts(placed.order), conditions.batch
+    wires, is_real = _pairing(ops[0])
+    plane = 0 if is_real or conditions.is_real else 1 << shift[PLANE]
+    flip, size = plane | sum(1 << shift[wire] for wire in wires), 1 << len(shift)
+    row = row_length(size, batch)
+    plain = _Layout(row, flip // row) if flip % row == 0 else _Layout(1, flip)
+
+    # Where a batch shares φ, one table of it is already small beside the state.
+    is_shared = batch >= 8 and not any(conditions.pool(op).per_sample for op in ops)
+    row = max(row, 1 << min(len(shift) // 2, 7) if batch > 1 else 128)
+    if placed.group.num_terms == 1 or is_shared or size * batch < SMALL_STATE or flip % row:
+        return plain
+    masks = [plane | sum(1 << shift[wire] for wire in op.wires) for op in ops]
+    reached = reached_bits(masks, row)
+    while in_table and reached.bit_count() % _REACHED_BITS_A_SIZE:
+        reached |= reached + 1  # Reading one more bit changes nothing.
+    if 4 * row << reached.bit_count() > size:
+        return plain
+    return _Layout(row, flip // row, reached)
 
 
 def _is_sign(placed: PlacedGroup, conditions: Conditions) -> bool:
@@ -98,6 +122,8 @@ class RotationStep(Step):
     terms: dict[Pool, SignedTerms]
     flip: HostArray
     device_masks: dict[Pool, HostArray]  # on a split state, each term's for the device's number
+    factors: PhaseFactors | None
+    inner_rows: int = static()  # of the inner factor
     row: int = static()
     split: Split = static()
     is_sign: bool = static()  # On a state with no PLANE, a phase is ±1, which is its cosine.
@@ -123,6 +149,19 @@ class RotationStep(Step):
         return joins
 
     @classmethod
+    def run_time(cls, placed: PlacedGroup, conditions: Conditions) -> float:
+        machine, reals = conditions.machine, conditions.reals(placed.num_wires)
+        layout, terms = _layout(placed, conditions, in_table=False), placed.group.num_terms
+        # It reads partners as a gather does, and once more for the gradient, which it then sums.
+        time = 4 / 3 * gather_time(machine, reals, layout.row * conditions.batch)
+        time += 1.5 * machine.streaming(reals) + reals * terms * machine.multiply
+        is_per_sample = any(conditions.pool(op).per_sample for op in placed.group.ops)
+        if terms > 1 and layout.reached is None:
+            angles = reals if is_per_sample else reals // conditions.batch
+            time += angles * (3 * machine.rotate + 2 * terms * machine.multiply)
+        return time + 10 * machine.launch
+
+    @classmethod
     def signature(cls, placed: PlacedGroup, conditions: Conditions) -> Hashable:
         counts: Counter[Pool] = Counter()
         with_global_letters = set()
@@ -134,8 +173,8 @@ class RotationStep(Step):
             (pool, padded_size(count), pool in with_global_letters)
             for pool, count in counts.items()
         )
-        row, _ = _row_and_flip(placed, conditions)
-        return RotationStep, sizes, row, _is_sign(placed, conditions)
+        layout = _layout(placed, conditions, in_table=True)
+        return RotationStep, sizes, layout.row, layout.inner_rows, _is_sign(placed, conditions)
 
     @classmethod
     def build(cls, placed: PlacedGroup, conditions: Conditions, in_table: bool) -> "RotationStep":
@@ -152,8 +191,13 @@ class RotationStep(Step):
                 masks = (word_masks(term.global_letters, split.shifts) for term in terms)
                 on_device = ((1.0, RealWord(1, each)) for each in masks)
                 device_masks[pool] = signed_terms(on_device, size, dtype).masks
-        row, flip = _row_and_flip(placed, conditions)
-        return RotationStep(tables, np.uint32(flip), device_masks, row, split, is_sign)
+        layout, factors = _layout(placed, conditions, in_table), None
+        if layout.reached is not None:
+            factors = PhaseFactors.of(tables, layout.reached, len(shift), layout.row)
+        flip, inner_rows = np.uint32(layout.flip), layout.inner_rows
+        return RotationStep(
+            tables, flip, device_masks, factors, inner_rows, layout.row, split, is_sign
+        )
 
     @classmethod
     def reads(cls, placed: PlacedGroup, conditions: Conditions, in_table: bool) -> Reads:
@@ -176,11 +220,10 @@ class RotationStep(Step):
         return turns
 
     def forward(self, numbers: Pools, state: Array, target: Target) -> Array:
-        cos, sin = self._cos_sin(numbers, state, target)
-        return self._rotate(cos, sin, state, target)
+        return self._rotate(self._waves(numbers, state, target), state, 1, target)
 
     def adjoint(self, numbers: Pools, state: Array, cotangent: Array, target: Target) -> Undone:
-        cos, sin = self._cos_sin(numbers, state, target)
+        waves = self._waves(numbers, state, target)
 
         def gradient() -> Pools:
             # The derivative of the output by φ is the output's own partner.
@@ -189,8 +232,10 @@ class RotationStep(Step):
             totals = {pool: term_totals(self._signs(pool), by_phase, target) for pool in self.terms}
             return {pool: math.tau * unbatched_like(numbers[pool], totals[pool]) for pool in totals}
 
-        before = self._rotate(cos, -sin, state, target)
-        return Undone(before, self._rotate(cos, -sin, cotangent, target), gradient)
+        before = self._rotate(waves, state, -1, target)
+        # If both passes used one product of the factors, XLA would store it.
+        step, waves = target.isolate((self, waves)) if self.factors else (self, waves)
+        return Undone(before, step._rotate(waves, cotangent, -1, target), gradient)
 
     def _signs(self, pool: Pool) -> SignedTerms:
         """The terms without their weights, which `numbers` has already applied."""
@@ -198,8 +243,10 @@ class RotationStep(Step):
         return SignedTerms(masks, jnp.ones_like(weights))
 
     @functools.partial(jax.jit, static_argnames="target")
-    def _cos_sin(self, turns: Pools, state: Array, target: Target) -> tuple[Array, Array]:
-        """Of φ, to broadcast against the state in rows."""
+    def _waves(self, turns: Pools, state: Array, target: Target) -> Any:
+        """The cosine and sine of φ, to broadcast against the state in rows, or of its factors."""
+        if self.factors:
+            return target.fence(self.factors.tables(turns, state, self.row, self.inner_rows))
         if sum(map(len, turns.values())) == 1:
             # Then φ is one angle, with a sign or zero, and one cosine serves the whole state.
             ((pool, angle),) = turns.items()
@@ -210,15 +257,15 @@ class RotationStep(Step):
             cos, sin = target.fence(cos_sin(trailing(angle, state.ndim)))
             cos, sin = jnp.where(signs == 0, 1, cos), signs * sin
         else:
-            sums = (sum_terms(self._signs(pool), turns[pool], len(state)) for pool in turns)
-            phases = functools.reduce(jnp.add, (trailing(each, state.ndim) for each in sums))
-            cos, sin = cos_sin(phases)
-            if phases.size < state.size:  # Shared by the batch, they are worth computing once.
+            signs = {pool: self._signs(pool) for pool in turns}
+            cos, sin = cos_sin(phases(signs, turns, len(state), state.ndim))
+            if cos.size < state.size:  # Shared by the batch, they are worth computing once.
                 cos, sin = target.fence((cos, sin))
         return in_rows(cos, self.row), in_rows(sin, self.row)
 
-    @functools.partial(jax.jit, static_argnames="target")
-    def _rotate(self, cos: Array, sin: Array, state: Array, target: Target) -> Array:
-        rows = in_rows(state, self.row)
+    @functools.partial(jax.jit, static_argnames=("direction", "target"))
+    def _rotate(self, waves: Any, state: Array, direction: int, target: Target) -> Array:
+        cos, sin = self.factors.product(*waves) if self.factors else waves
+        rows, sin = in_rows(state, self.row), direction * sin
         turned = cos * rows if self.is_sign else cos * rows + sin * flipped(rows, self.flip)
         return target.fence(turned).reshape(state.shape)

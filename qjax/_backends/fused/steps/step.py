@@ -105,6 +105,7 @@ class Step:
     name: ClassVar[str]
     compile_time: ClassVar[float]  # seconds that one distinct step adds to compiling a gradient
     timing: ClassVar[Timing] = Timing.EARLY
+    adds_wires: ClassVar[bool] = False  # whether it adds its group's fresh wires by itself
 
     # Grouping operations
 

@@ -61,6 +61,7 @@ class WindowStep(Step):
     name: ClassVar[str] = "window"
     compile_time: ClassVar[float] = 0.03
     timing: ClassVar[Timing] = Timing.WINDOW
+    adds_wires: ClassVar[bool] = True
     is_matmul: ClassVar[bool] = True
 
     @classmethod

@@ -1,0 +1,95 @@
+"""Running a circuit on one wire fewer, where it keeps the parity of X or of Z over all its wires.
+
+QAOA on MaxCut starts from |+…+⟩, and each of its gates commutes with X⊗…⊗X. So half of its
+amplitudes repeat the others. One wire can be left out, or *tapered*, and rebuilt at the end.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from qjax._circuit.actions import LETTERS, Constant, Rotation
+from qjax._circuit.wires import Wires
+from qjax._circuit.words import make_word, multiply_words
+from qjax._program.operations import Item, Op, OpLoop, all_ops
+
+_HADAMARD = Constant.of(np.sqrt(0.5) * np.array([[1, 1], [1, -1]]))
+_CNOT = Constant.of(LETTERS["X"], flips=((0,),)).controlled("1")
+
+
+def tapered(items: Sequence[Item]) -> list[Item] | None:
+    """Items with the same result from |0…0⟩ that use one wire only at their end, if there are."""
+    hadamards, rest = _split_hadamards(items)
+    ops = list(all_ops(rest))
+    wires = tuple(sorted({wire for op in all_ops(items) for wire in op.wires}))
+    letter = "X" if hadamards else "Z"
+    if len(hadamards) not in (0, len(wires)) or not all(_commutes(op, letter) for op in ops):
+        return None
+
+    # A word with that letter on the tapered wire gains it on all the others, and becomes slow.
+    widened = Counter(dict.fromkeys(wires, 0))
+    for op in ops:
+        assert isinstance(op.action, Rotation)
+        for position, wire in enumerate(op.wires):
+            letters = {word[position] for _, word in op.action.terms}
+            if letters & {"0", "1"}:
+                widened[wire] += len(ops) + 1
+            widened[wire] += bool(letters & {letter, "Y"})
+    gone = min(reversed(wires), key=widened.__getitem__)
+    if widened[gone] > len(ops) or len(wires) < 2:
+        return None
+
+    others = [wire for wire in wires if wire != gone]
+    narrow = [_without_wire(item, gone, letter, wires) for item in rest]
+    if letter == "Z":
+        return [*narrow, *(Op(_CNOT, (wire, gone)) for wire in others)]
+    start = [hadamards[wire] for wire in others]
+    return [*start, *narrow, hadamards[gone], *(Op(_CNOT, (gone, wire)) for wire in others)]
+
+
+def _split_hadamards(items: Sequence[Item]) -> tuple[dict[int, Op], list[Item]]:
+    """Each H that is the first gate on its wire, and the other items."""
+    hadamards, rest, used = {}, [], set()
+    for item in items:
+        if isinstance(item, Op) and item.action == _HADAMARD and used.isdisjoint(item.wires):
+            hadamards[item.wires[0]] = item
+        else:
+            rest.append(item)
+        used.update(wire for op in all_ops([item]) for wire in op.wires)
+    return hadamards, rest
+
+
+def _commutes(op: Op, letter: str) -> bool:
+    """With `letter` on every wire. A word does if an even number of its Paulis are other ones."""
+    if type(op.action) is not Rotation:
+        return False
+    opposed = "YZ" if letter == "X" else "XY"
+    for _, word in op.action.terms:
+        has_projector = "0" in word or "1" in word
+        if sum(map(word.count, opposed)) % 2 or (has_projector and letter == "X"):
+            return False
+    return True
+
+
+def _without_wire(item: Item, gone: int, letter: str, wires: Wires) -> Item:
+    if isinstance(item, OpLoop):
+        body = tuple(_without_wire(each, gone, letter, wires) for each in item.body)
+        return item._replace(body=body)
+    if gone not in item.wires:
+        return item
+    assert isinstance(item.action, Rotation)
+    symmetry, terms = make_word(letter * len(wires), wires), []
+    for speed, letters in item.action.terms:
+        word = make_word(letters, item.wires)
+        if letters[item.wires.index(gone)] in (letter, "Y"):
+            # The symmetry leaves the state as it is, so a word may be multiplied by it.
+            ((sign, word),) = multiply_words(word, symmetry)
+            speed *= sign
+        terms.append((speed, dict(word.letters)))
+
+    others = [wire for wire in wires if wire != gone]
+    kept = [wire for wire in others if any(word.get(wire, "I") != "I" for _, word in terms)]
+    kept = kept or others[:1]
+    words = tuple((speed, "".join(word.get(wire, "I") for wire in kept)) for speed, word in terms)
+    return item._replace(action=Rotation(words, item.action.fixed), wires=tuple(kept))
