@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from qjax._arrays.xla import LONG_ROW
 from qjax._backends.fused.conditions import Conditions
-from qjax._backends.fused.planner.segments import Segment, case_of
+from qjax._backends.fused.planner.segments import Segment, case_of, compile_time_of
 from qjax._backends.fused.steps.gather import GatherStep, gather_time
 from qjax._backends.fused.steps.grow import GrowStep
 from qjax._backends.fused.steps.step import PlacedGroup
@@ -73,11 +73,8 @@ def _steps_cost(segment: Segment, conditions: Conditions) -> Cost:
             run += len(steps) * (_CHOICE_LAUNCHES * launch + copy)
 
     compile_time = _SCAN_COMPILE if segment.is_table or segment.loop else 0.0
-    for step in compiled:
-        if not step.group.loop:
-            compile_time += step.group.kind.compile_time
-        if step.gathers:
-            compile_time += GatherStep.compile_time
+    compile_time += compile_time_of([step.group for step in compiled if not step.group.loop])
+    compile_time += GatherStep.compile_time * sum(step.gathers for step in compiled)
     return Cost(run, compile_time)
 
 

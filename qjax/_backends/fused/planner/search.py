@@ -19,6 +19,7 @@ from qjax._backends.fused.planner.strategies import best_strategy
 from qjax._backends.fused.planner.wire_order import WireOrders
 from qjax._backends.fused.steps.gather import GatherStep
 from qjax._backends.fused.steps.product import split_product
+from qjax._backends.fused.steps.sequence import MOST_REALS, SequenceStep
 from qjax._backends.fused.steps.step import Group, GroupLoop
 from qjax._caching import kept_with_first_argument
 from qjax._circuit.wires import Wires
@@ -168,15 +169,29 @@ class _Planner:
 
         best = best_strategy(sample, len(set(end) - {PLANE}), self._conditions, score_of)
         groups = grouped(ops, start, best) if is_long else tried[best]
-        if len(start) == len(end):
-            return groups
+        options = _ways_to_grow(groups)
+        wires = tuple(sorted(set(end) - {PLANE}))
+        if self._conditions.reals(len(wires)) <= MOST_REALS and all(map(SequenceStep.takes, ops)):
+            used = tuple(sorted({wire for op in ops for wire in op.wires}))
+            fresh = tuple(wire for wire in used if wire not in start)
+            options.append([Group(SequenceStep, used, ops, fresh)])
+        return (
+            options[0] if len(options) == 1 else min(options, key=lambda each: score(each, start))
+        )
 
-        # A table needs a state of one size, so adding every wire at once can compile sooner.
-        all_at_once = _grown_at_once(groups, len(groups))
-        last_growing = max(index for index, group in enumerate(groups) if group.fresh)
-        if len(groups) > _MANY_GROUPS and last_growing < _NEGLIGIBLE * len(groups):
-            return all_at_once
-        return min(groups, all_at_once, key=lambda option: score(option, start))
+
+def _ways_to_grow(groups: list[Group]) -> list[list[Group]]:
+    """A table needs a state of one size, so adding wires at once can compile sooner."""
+    growing = [index for index, group in enumerate(groups) if group.fresh]
+    if not growing:
+        return [groups]
+    # Those that join after the longest stretch of one size stay late, as a tapered wire must.
+    stretches = itertools.pairwise([*growing, len(groups)])
+    last, _ = max(stretches, key=lambda stretch: stretch[1] - stretch[0])
+    if len(groups) > _MANY_GROUPS and last < _NEGLIGIBLE * len(groups):
+        return [_grown_at_once(groups, last + 1)]
+    counts = dict.fromkeys([last + 1, growing[-1] + 1])
+    return [groups, *(_grown_at_once(groups, count) for count in counts)]
 
 
 def _in_few_sizes(groups: list[Group], start: Wires, conditions: Conditions) -> list[Segment]:

@@ -19,7 +19,8 @@ from qjax._circuit.wires import Wires
 
 _LONGEST_UNROLLED = 2.0  # seconds of compiling
 _SHORTEST_TABLE = 4  # steps, as fewer compile sooner than the scan around them
-_MOST_CASES = 6  # of a table, past which its steps are placed so as to compile alike
+_ALIKE_COMPILE = 0.5  # of a step's time to compile, if its kernels are another's too
+_MOST_CASES = 8  # of a table, past which its steps are placed so as to compile alike
 _LONGEST_CHUNK = 128  # passes, over which the cost of preparing them is already spread thin
 
 
@@ -117,8 +118,18 @@ def _needs_tables(groups: Sequence[Group], conditions: Conditions) -> bool:
     blocks = max((group.blocks for group in windows), default=0)
     matrix_bytes = len(windows) * _window_bytes(conditions, width, blocks)
     # It is not yet known which steps need a gather, so half are taken to.
-    compile_time = sum(group.kind.compile_time + GatherStep.compile_time / 2 for group in groups)
+    compile_time = len(groups) * GatherStep.compile_time / 2 + compile_time_of(groups)
     return matrix_bytes > 2 * conditions.matrix_budget or compile_time > _LONGEST_UNROLLED
+
+
+def compile_time_of(groups: Sequence[Group]) -> float:
+    """Seconds for their own steps, unrolled. Those that are alike share their kernels."""
+    seen, seconds = set(), 0.0
+    for group in groups:
+        likeness = group.kind, len(group.wires), len(group.ops), len(group.fresh)
+        seconds += group.kind.compile_time * (_ALIKE_COMPILE if likeness in seen else 1)
+        seen.add(likeness)
+    return seconds
 
 
 def _in_tables(groups: Sequence[Group]) -> set[int]:

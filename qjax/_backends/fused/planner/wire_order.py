@@ -12,8 +12,8 @@ from typing import NamedTuple
 from qjax._arrays.planes import PLANE
 from qjax._arrays.xla import LONG_ROW
 from qjax._backends.fused.conditions import Conditions
+from qjax._backends.fused.steps.diagonal import DiagonalStep
 from qjax._backends.fused.steps.gather import GatherStep, count_unmoved, gather_time
-from qjax._backends.fused.steps.pair import PairStep
 from qjax._backends.fused.steps.permutation import PermutationStep
 from qjax._backends.fused.steps.step import Group, PlacedGroup, with_leading, with_trailing
 from qjax._backends.fused.steps.transpose import TransposeStep
@@ -195,8 +195,27 @@ class WireOrders:
         is_last = self._batch == 1 and len(order) <= _CACHED_BITS
         low_bits = 0 if is_last else min(self._low_bits, len(order) - width)
         start = len(order) - low_bits - width
+        if not is_last:
+            others = self._with_idle_wires_last(index, order, others, low_bits)
         # Any room that the window has to spare is filled with idle wires.
         return (*others[:start], *own, *others[start:]), range(start, start + width)
+
+    def _with_idle_wires_last(
+        self, index: int, order: Wires, others: list[int], room: int
+    ) -> list[int]:
+        """Ends `others` with the wires that wait longest, so that the next steps move long rows."""
+        count = min(room, ((LONG_ROW - 1) // self._batch).bit_length())
+        waits, soon = {PLANE: 0}, set(self._groups[index].wires)
+        has_passed_a_window = False
+        for wait, group in enumerate(self._groups[index + 1 : index + _LOOKAHEAD], start=1):
+            if group.kind is not DiagonalStep:
+                waits = dict.fromkeys(group.wires, wait) | waits
+                has_passed_a_window |= group.kind is WindowStep
+                soon.update(() if has_passed_a_window else group.wires)
+        if soon.isdisjoint(order[len(order) - count :]):
+            return others
+        by_wait = sorted(others, key=lambda wire: waits.get(wire, _LOOKAHEAD))
+        return list(with_trailing(by_wait[len(others) - count :], tuple(others)))
 
     # The order that a window leaves
 
@@ -208,8 +227,6 @@ class WireOrders:
         inside = with_leading([PLANE], inside)
         if following is None or index in self._uniform:
             return inside
-        if following.kind is PairStep and not after:
-            return with_trailing([PLANE], inside)
         if following.kind is GatherStep:
             wanted = following.wires[len(before) : len(before) + len(inside)]
             return wanted if set(wanted) == set(inside) else inside

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
@@ -13,18 +14,17 @@ from jax import Array
 
 from qjax._arrays.indexing import in_rows, outer_xor, shifts, xor_tables
 from qjax._arrays.planes import PLANE, trailing
-from qjax._arrays.xla import HIGHEST, Target, put_rows, take_rows
+from qjax._arrays.sums import total
+from qjax._arrays.xla import LONG_ROW, SMALL_STATE, Target, put_rows, take_rows
 from qjax._backends.fused.conditions import Conditions
 from qjax._backends.fused.pools import HostArray, Pool, StepInputs
-from qjax._backends.fused.steps.rotation import RotationStep
-from qjax._backends.fused.steps.step import Group, PlacedGroup, Step, Undone, static, with_trailing
+from qjax._backends.fused.steps.step import PlacedGroup, Step, Undone, static
 from qjax._circuit.actions import Rotation, word_matrix
-from qjax._circuit.wires import Wires
 from qjax._program.operations import AnyAction, Op
 
 _FEWEST_WIRES = 3  # On fewer, half of the amplitudes change, and a whole pass is as fast.
 _MOST_TARGETS = 4  # The generator of the wires that are not controls is looked at as a matrix.
-_PAIRS_WORTH_A_GATHER = 6
+_ROW_LENGTHS = (LONG_ROW, 8)  # in reals
 
 
 class Coupling(NamedTuple):
@@ -54,9 +54,22 @@ def coupling_of(action: AnyAction) -> Coupling | None:
     return Coupling(first, second, complex(generator[tuple(entries[0])]))
 
 
-def _row_of(placed: PlacedGroup) -> int:
-    """If the PLANE is last, an amplitude's two reals are neighbours and move as one row."""
-    return 2 if placed.order[-1] == PLANE else 1
+def _row_bits(placed: PlacedGroup, conditions: Conditions) -> int:
+    """How many of the last bits move together as a row. Each length compiles its own kernels."""
+    (op,) = placed.group.ops
+    moving = (*op.wires, PLANE) if _times_i(op) else op.wires
+    idle = len(list(itertools.takewhile(lambda bit: bit not in moving, reversed(placed.order))))
+    if conditions.reals(placed.num_wires) < SMALL_STATE // 2:
+        return 0
+    lengths = (((length - 1) // conditions.batch).bit_length() for length in _ROW_LENGTHS)
+    return next((bits for bits in lengths if bits <= idle), 0)
+
+
+def _times_i(op: Op) -> bool:
+    """The rotation is exp(i t G). A real entry of G mixes the planes, an imaginary one does not."""
+    coupling = coupling_of(op.action)
+    assert coupling is not None
+    return coupling.entry.real != 0
 
 
 @jax.tree_util.register_dataclass
@@ -64,14 +77,13 @@ def _row_of(placed: PlacedGroup) -> int:
 class PairStep(Step):
     """Turns the amplitudes of two basis states into each other, and reads no others.
 
-    The first of `index_parts` has the two states, and the next run over the other wires. The last
-    has the planes, unless they make a `row` of 2.
+    The first of `index_parts` has the two states, and both planes of each if those mix. The others
+    run over the remaining bits. Reversed, the first gives each entry's partner.
     """
 
     index_parts: tuple[HostArray, ...]
-    speeds: HostArray  # (2, 2): the angle's factor, for each state and plane
+    speeds: HostArray  # the angle's factor, for each entry of the first of those
     row: int = static()
-    times_i: bool = static()  # whether an amplitude's partner is in the other plane
     pool: Pool = static()
 
     name: ClassVar[str] = "pair"
@@ -82,53 +94,37 @@ class PairStep(Step):
         return coupling_of(op.action) is not None
 
     @classmethod
-    def needs_order(cls, ahead: Sequence[Group], batch: int, is_uniform: bool) -> bool:
-        """With no batch to make rows, the PLANE is better last. Many pairs pay for that gather."""
-        kinds = (group.kind for group in ahead)
-        run = itertools.takewhile(lambda kind: issubclass(kind, PairStep | RotationStep), kinds)
-        return batch <= 2 and list(run).count(PairStep) >= _PAIRS_WORTH_A_GATHER
-
-    @classmethod
-    def preferred_order(cls, group: Group, order: Wires) -> Wires:
-        return with_trailing([PLANE], order)
-
-    @classmethod
     def run_time(cls, placed: PlacedGroup, conditions: Conditions) -> float:
-        # A gradient gathers and scatters three times, and a scatter costs about seven gathers.
-        machine = conditions.machine
-        per_real = 6 * machine.stream + 24 * machine.gather / (_row_of(placed) * conditions.batch)
+        # A gradient gathers and scatters three times, and a scatter costs about four gathers.
+        machine, row = conditions.machine, conditions.batch << _row_bits(placed, conditions)
+        per_real = 8 * machine.stream + 15 * machine.gather / math.sqrt(row)
         changed = conditions.reals(placed.num_wires + 1 - len(placed.group.wires))
         return 14 * machine.launch + changed * per_real
 
     @classmethod
     def signature(cls, placed: PlacedGroup, conditions: Conditions) -> Hashable:
         (op,) = placed.group.ops
-        coupling = coupling_of(op.action)
-        assert coupling is not None
-        return cls, len(op.wires), _row_of(placed), coupling.entry.real != 0, conditions.pool(op)
+        return cls, len(op.wires), _row_bits(placed, conditions), _times_i(op), conditions.pool(op)
 
     @classmethod
     def build(cls, placed: PlacedGroup, conditions: Conditions, in_table: bool) -> Self:
-        (op,), row = placed.group.ops, _row_of(placed)
+        (op,), row_bits = placed.group.ops, _row_bits(placed, conditions)
         coupling = coupling_of(op.action)
         assert coupling is not None
-        if row == 2:
-            shift, planes = shifts(placed.order[:-1]), ()
-        else:
-            shift = shifts(placed.order)
-            planes = () if conditions.is_real else xor_tables([1 << shift.pop(PLANE)])
+        shift = shifts(placed.order[: len(placed.order) - row_bits])
+        places = [shift.pop(wire) for wire in op.wires]
         states = [
-            sum(int(bit) << shift[wire] for wire, bit in zip(op.wires, bits))
+            sum(int(bit) << place for place, bit in zip(places, bits))
             for bits in (coupling.first, coupling.second)
         ]
-        others = xor_tables([1 << bit for wire, bit in shift.items() if wire not in op.wires])
-        index_parts = (np.array(states, np.uint32), *others, *planes)
-
-        # The rotation is exp(i t G). A real entry of G mixes the planes, an imaginary one does not.
-        real, imaginary = coupling.entry.real, coupling.entry.imag
-        speeds = [[-real, real]] * 2 if real else [[-imaginary] * 2, [imaginary] * 2]
-        table = np.array(speeds, conditions.real_dtype)[:, : 1 if conditions.is_real else 2]
-        return cls(index_parts, table, row, real != 0, conditions.pool(op))
+        speeds = [-coupling.entry.imag, coupling.entry.imag]
+        if _times_i(op):
+            plane = 1 << shift.pop(PLANE)
+            states = [state | part for state in states for part in (0, plane)]
+            speeds = [-coupling.entry.real, coupling.entry.real] * 2
+        index_parts = np.array(states, np.uint32), *xor_tables([1 << bit for bit in shift.values()])
+        table = np.array(speeds, conditions.real_dtype)
+        return cls(index_parts, table, 1 << row_bits, conditions.pool(op))
 
     def numbers(self, inputs: StepInputs) -> Array:
         return inputs.values[self.pool][0]
@@ -141,11 +137,8 @@ class PairStep(Step):
         (before, carried), (pairs, duals) = self._rotate(-numbers, [state, cotangent], target)
 
         def gradient() -> Array:
-            derivatives = target.fence(self._speeds(pairs) * self._partners(pairs))
-            summed = tuple(range(pairs.ndim - numbers.ndim))
-            if self.pool.per_sample:
-                return (duals * derivatives).sum(summed)
-            return jnp.tensordot(duals, derivatives, (summed, summed), precision=HIGHEST)
+            products = target.fence(duals * self._speeds(pairs) * jnp.flip(pairs, 0))
+            return total(products, range(products.ndim - numbers.ndim)).reshape(numbers.shape)
 
         return Undone(before, carried, gradient)
 
@@ -153,8 +146,7 @@ class PairStep(Step):
         self, angle: Array, states: Sequence[Array], target: Target
     ) -> tuple[list[Array], list[Array]]:
         """Each of `states` turned by `angle`, and the amplitudes of each that took part."""
-        planes = self.speeds.shape[1]
-        index = outer_xor(self.index_parts).reshape((2, -1, planes) if self.row == 1 else (2, -1))
+        index = outer_xor(self.index_parts).reshape(len(self.speeds), -1)
         rows = [in_rows(state, self.row) for state in states]
         # Fenced, the reads finish first, and the writes can then be in place.
         index, rows, taken = target.fence((index, rows, [take_rows(each, index) for each in rows]))
@@ -162,13 +154,10 @@ class PairStep(Step):
         angles = self._speeds(taken[0]) * angle.reshape(leading + angle.shape)
         cos, sin = target.fence((jnp.cos(angles), jnp.sin(angles)))
         results = [
-            put_rows(each, index, cos * pairs + sin * self._partners(pairs)).reshape(state.shape)
+            put_rows(each, index, cos * pairs + sin * jnp.flip(pairs, 0)).reshape(state.shape)
             for state, each, pairs in zip(states, rows, taken)
         ]
         return results, taken
 
     def _speeds(self, pairs: Array) -> Array:
-        return trailing(self.speeds[:, None], pairs.ndim)
-
-    def _partners(self, pairs: Array) -> Array:
-        return jnp.flip(pairs, (0, 2) if self.times_i else 0)
+        return trailing(self.speeds, pairs.ndim)

@@ -3,7 +3,7 @@
 Shared gates need no such step, since a window adds its wires in whatever state it makes.
 """
 
-import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -16,8 +16,9 @@ from jax import Array, lax
 from qjax._arrays.planes import trailing
 from qjax._arrays.sums import total
 from qjax._arrays.xla import Target
+from qjax._backends.fused.angle_table import Speeds, angle_reads, joined_angles, speeds_by_pool
 from qjax._backends.fused.conditions import Conditions
-from qjax._backends.fused.pools import HostArray, Pool, Reads, StepInputs
+from qjax._backends.fused.pools import HostArray, Reads, StepInputs
 from qjax._backends.fused.steps.step import Group, PlacedGroup, Step, Undone, static
 from qjax._circuit.actions import Constant, Rotation
 from qjax._program.operations import Item, Op, all_ops
@@ -53,11 +54,10 @@ def split_product(items: Sequence[Item], conditions: Conditions) -> tuple[Group 
     return Group(ProductStep, wires, ops, fresh=wires), rest
 
 
-def _runs(group: Group) -> list[list[Op | None]]:
-    """For each place in a run, the operation on each wire."""
+def _by_place(group: Group) -> list[Op | None]:
+    """The first operation on each wire, then the second on each, and so on."""
     runs = [[op for op in group.ops if op.wires == (wire,)] for wire in group.wires]
-    length = max(map(len, runs))
-    return [[run[place] if place < len(run) else None for run in runs] for place in range(length)]
+    return [op for place in itertools.zip_longest(*runs) for op in place]
 
 
 @jax.tree_util.register_dataclass
@@ -66,7 +66,7 @@ class ProductStep(Step):
     """Takes the state of no wires to its product with a vector for each half of the wires."""
 
     parts: HostArray  # (places, 3, wires, 2, 2): A, B and C of each gate, as `Rotation.parts`
-    frequencies: dict[Pool, HostArray]  # (places, wires), or 0 where the angle is in another pool
+    frequencies: Speeds
     is_real: bool = static()
 
     name: ClassVar[str] = "product"
@@ -75,40 +75,26 @@ class ProductStep(Step):
 
     @classmethod
     def build(cls, placed: PlacedGroup, conditions: Conditions, in_table: bool) -> Self:
-        places, dtype = _runs(placed.group), conditions.real_dtype
-        shape = len(places), len(placed.group.wires)
-        parts = np.zeros((shape[0], 3, shape[1], 2, 2), np.result_type(dtype, np.complex64))
-        parts[:, 0] = np.eye(2)
-        frequencies = {
-            pool: np.zeros(shape, dtype) for pool in cls.reads(placed, conditions, False)
-        }
-        for place, wire in np.ndindex(shape):
-            if op := places[place][wire]:
-                assert isinstance(op.action, Rotation | Constant)
-                parts[place, :, wire] = op.action.parts
-                if isinstance(op.action, Rotation) and op.ref:
-                    frequencies[conditions.pool(op)][place, wire] = op.action.frequency
-        return cls(parts.real if conditions.is_real else parts, frequencies, conditions.is_real)
+        ops, dtype = _by_place(placed.group), conditions.real_dtype
+        parts = np.zeros((len(ops), 3, 2, 2), np.result_type(dtype, np.complex64))
+        parts[:, 0], frequencies = np.eye(2), np.zeros(len(ops), dtype)
+        for index, op in enumerate(ops):
+            if op and isinstance(op.action, Rotation | Constant):
+                parts[index] = op.action.parts
+            if op and isinstance(op.action, Rotation):
+                frequencies[index] = op.action.frequency
+        parts = parts.reshape(-1, len(placed.group.wires), 3, 2, 2).swapaxes(1, 2)
+        speeds = speeds_by_pool(angle_reads(ops, conditions), frequencies)
+        return cls(parts.real if conditions.is_real else parts, speeds, conditions.is_real)
 
     @classmethod
     def reads(cls, placed: PlacedGroup, conditions: Conditions, in_table: bool) -> Reads:
-        """From each pool, an angle for every place on every wire."""
-        ops = [op for place in _runs(placed.group) for op in place]
-        pools = {conditions.pool(op) for op in placed.group.ops if op.ref}
-        return {
-            pool: [op.ref if op and conditions.pool(op) == pool else None for op in ops]
-            for pool in sorted(pools)
-        }
+        return angle_reads(_by_place(placed.group), conditions)
 
     def numbers(self, inputs: StepInputs) -> Array:
         """The angle of each gate, as `(places, wires, *batch)`."""
-        ndim = 1 + max(inputs.values[pool].ndim for pool in self.frequencies)
-        angles = []
-        for pool, frequencies in self.frequencies.items():
-            values = inputs.values[pool]
-            own = values.reshape(*frequencies.shape, *values.shape[1:])
-            angles.append(trailing(frequencies, ndim) * trailing(own, ndim))
-        return functools.reduce(jnp.add, angles)
+        angles = joined_angles(self.frequencies, inputs.values)
+        return angles.reshape(len(self.parts), self.parts.shape[2], *angles.shape[1:])
 
     def forward(self, numbers: Array, state: Array, target: Target) -> Array:
         high, low = target.fence(self._halves(numbers, target))

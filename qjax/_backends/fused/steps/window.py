@@ -19,7 +19,7 @@ from qjax._circuit.wires import Wires
 BEST_REST = 256  # reals after a window's bits, for long rows that still share the cache
 _ALIASING_ROWS = 16  # is more than the ways of a CPU's first cache
 _ALIASING_LENGTH = 1024  # reals, from which rows all fall in the same sets of that cache
-_SHORT_ROW_MULTIPLIES = 120  # that the start of each row costs, in a matmul over the last bits
+_SHORTEST_ROW = 16  # A matmul over the last bits takes as long for fewer columns.
 
 
 def window_bits(placed: PlacedGroup) -> Wires:
@@ -36,9 +36,9 @@ def matmul_time(machine: Machine, reals: int, size: int, rest: int = BEST_REST) 
     time = machine.streaming(reals) + reals * size * machine.multiply
     tiles, launches = reals // (size * rest), 6
     if rest == 1:
-        time += tiles * _SHORT_ROW_MULTIPLIES * machine.multiply
+        time += tiles * max(0, _SHORTEST_ROW - size) * size * machine.multiply
     elif tiles > 1:  # A stack of matmuls reads a copy of the matrix for each.
-        time += tiles * machine.tile + machine.streaming(tiles * size * size)
+        time += tiles * machine.tile + 1.5 * machine.streaming(tiles * size * size)
         launches += 3
     if size >= _ALIASING_ROWS and rest >= _ALIASING_LENGTH:
         time *= machine.aliasing
