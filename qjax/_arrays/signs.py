@@ -109,8 +109,9 @@ def term_totals(terms: SignedTerms, weights: Array, target: Target) -> Array:
     halves = weights.reshape(len(high), len(low), *batch)
     if len(terms.weights) == 1:  # As a product of a vector and a matrix, this would be slow.
         rows = total(halves * trailing(low.T, halves.ndim), [1])[:, 0]
-        return total(rows * trailing(high, rows.ndim) if batch else rows * high[:, 0], [0])
+        return total(rows * trailing(high[:, 0], rows.ndim), [0])
     dot = functools.partial(jnp.tensordot, axes=1, precision=HIGHEST)
     width = min(len(terms.weights), halves[0].size)
     partial = long_dot(dot, target.fence(high.T), halves, (1, 0), width, target.has_cheap_loops)
-    return (partial * trailing(low.T, partial.ndim)).sum(axis=1)
+    # Fused with this sum, the matmul would be cut into pieces too small to share between threads.
+    return (target.isolate(partial) * trailing(low.T, partial.ndim)).sum(axis=1)

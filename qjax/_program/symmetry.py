@@ -6,6 +6,7 @@ amplitudes repeat the others. One wire can be left out, or *tapered*, and rebuil
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +19,13 @@ _HADAMARD = Constant.of(np.sqrt(0.5) * np.array([[1, 1], [1, -1]]))
 _CNOT = Constant.of(LETTERS["X"], flips=((0,),)).controlled("1")
 
 
-def tapered(items: Sequence[Item]) -> list[Item] | None:
-    """Items with the same result from |0…0⟩ that use one wire only at their end, if there are."""
+class Tapered(NamedTuple):
+    items: list[Item]  # which leave one wire out
+    ending: list[Op]  # which rebuilds that wire
+
+
+def tapered(items: Sequence[Item]) -> Tapered | None:
+    """A narrower circuit with the same result from |0…0⟩, if `items` have the symmetry."""
     hadamards, rest = _split_hadamards(items)
     ops = list(all_ops(rest))
     wires = tuple(sorted({wire for op in all_ops(items) for wire in op.wires}))
@@ -43,9 +49,9 @@ def tapered(items: Sequence[Item]) -> list[Item] | None:
     others = [wire for wire in wires if wire != gone]
     narrow = [_without_wire(item, gone, letter, wires) for item in rest]
     if letter == "Z":
-        return [*narrow, *(Op(_CNOT, (wire, gone)) for wire in others)]
-    start = [hadamards[wire] for wire in others]
-    return [*start, *narrow, hadamards[gone], *(Op(_CNOT, (gone, wire)) for wire in others)]
+        return Tapered(narrow, [Op(_CNOT, (wire, gone)) for wire in others])
+    ending = [hadamards[gone], *(Op(_CNOT, (gone, wire)) for wire in others)]
+    return Tapered([*(hadamards[wire] for wire in others), *narrow], ending)
 
 
 def _split_hadamards(items: Sequence[Item]) -> tuple[dict[int, Op], list[Item]]:

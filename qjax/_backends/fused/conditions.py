@@ -29,7 +29,7 @@ class Machine(NamedTuple):
 
 
 # These lie between timings of single steps on two cores of an AMD Zen 3 and of a Zen 5, with the
-# oldest and the newest JAX. `benchmarks.cost_model` compares them with the machine that it runs on.
+# oldest and the newest JAX.
 _CPU = Machine(
     launch=0.45e-6,
     stream=0.17e-9,

@@ -48,21 +48,21 @@ def plan_segments(program: LoweredProgram, conditions: Conditions) -> Sequence[S
     start = planner.ascending(() if program.from_zero else program.wires)
     end = index_bits(program.wires, program.is_real)
 
-    def plan_items(items: Sequence[Item]) -> _Plan:
+    def plan_items(items: Sequence[Item], ending: Sequence[Op] = ()) -> _Plan:
         product, items = split_product(items, conditions) if program.from_zero else (None, items)
-        if product is None:
-            groups = _ending_in(end, planner.groups(items, start), start)
-            segments = _in_few_sizes(groups, start, conditions)
-        else:
-            groups = [product, *planner.groups(items, planner.ascending(product.wires))]
-            segments = arrange(_ending_in(end, groups, start), start, conditions)
+        groups = [product] if product else []
+        for part in items, ending:
+            held = [*start, *(wire for group in groups for wire in group.fresh)]
+            groups += planner.groups(part, planner.ascending(held))
+        groups = _ending_in(end, groups, start)
+        segments = (arrange if product else _in_few_sizes)(groups, start, conditions)
         return _Plan(cost_of(segments, conditions), segments)
 
     def plan_either_width(items: Sequence[Item]) -> _Plan:
         plans = [plan_items(items)]
         is_large = conditions.reals(conditions.num_wires) >= SMALL_STATE
         if is_large and program.from_zero and (narrower := tapered(items)):
-            plans.append(plan_items(narrower))
+            plans.append(plan_items(narrower.items, narrower.ending))
         return min(plans, key=lambda plan: plan.cost.score(conditions))
 
     looped = plan_either_width(program.items)
@@ -185,13 +185,10 @@ def _ways_to_grow(groups: list[Group]) -> list[list[Group]]:
     growing = [index for index, group in enumerate(groups) if group.fresh]
     if not growing:
         return [groups]
-    # Those that join after the longest stretch of one size stay late, as a tapered wire must.
-    stretches = itertools.pairwise([*growing, len(groups)])
-    last, _ = max(stretches, key=lambda stretch: stretch[1] - stretch[0])
-    if len(groups) > _MANY_GROUPS and last < _NEGLIGIBLE * len(groups):
-        return [_grown_at_once(groups, last + 1)]
-    counts = dict.fromkeys([last + 1, growing[-1] + 1])
-    return [groups, *(_grown_at_once(groups, count) for count in counts)]
+    all_at_once = _grown_at_once(groups, len(groups))
+    if len(groups) > _MANY_GROUPS and growing[-1] < _NEGLIGIBLE * len(groups):
+        return [all_at_once]
+    return [groups, all_at_once]
 
 
 def _in_few_sizes(groups: list[Group], start: Wires, conditions: Conditions) -> list[Segment]:

@@ -138,11 +138,10 @@ class SequenceStep(Step):
     def forward(self, numbers: Array, state: Array, target: Target) -> Array:
         def run_gate(state: Array, gate: Any) -> tuple[Array, None]:
             number, cos, sin = gate
-            return _apply(self._row(number), cos, sin, state, target), None
+            return _apply(self._row(number), cos, sin, state), None
 
         gates = self.row_numbers, *self._cos_sin(numbers, target)
-        # With two gates a pass, the second writes to the loop's own buffer, and nothing is copied.
-        return lax.scan(run_gate, state, gates, unroll=_unroll(len(numbers)))[0]
+        return lax.scan(run_gate, state, gates)[0]
 
     def adjoint(self, numbers: Array, state: Array, cotangent: Array, target: Target) -> Undone:
         def undo_gate(pair: tuple[Array, Array], gate: Any) -> tuple[Any, Array]:
@@ -151,13 +150,11 @@ class SequenceStep(Step):
             # The derivative of the output by the angle is the output's own partner.
             slopes = trailing(row.turned, state.ndim) * take_rows(state, row.partners)
             gradient = unbatched_like(cos, (cotangent * slopes).sum(axis=0))
-            return tuple(_apply(row, cos, sin, each, target) for each in pair), gradient
+            return tuple(_apply(row, cos, sin, each) for each in pair), gradient
 
         cos, sin = self._cos_sin(numbers, target)
         gates = self.row_numbers, cos, trailing(self.inverse_signs, sin.ndim) * sin
-        (before, carried), gradients = lax.scan(
-            undo_gate, (state, cotangent), gates, reverse=True, unroll=_unroll(len(numbers))
-        )
+        (before, carried), gradients = lax.scan(undo_gate, (state, cotangent), gates, reverse=True)
         return Undone(before, carried, lambda: gradients)
 
     def _cos_sin(self, angles: Array, target: Target) -> tuple[Array, Array]:
@@ -169,11 +166,7 @@ class SequenceStep(Step):
         return _Row(*(lax.dynamic_index_in_dim(each, number, keepdims=False) for each in self.rows))
 
 
-def _unroll(count: int) -> int:
-    return 1
-
-
-def _apply(row: _Row, cos: Array, sin: Array, state: Array, target: Target) -> Array:
+def _apply(row: _Row, cos: Array, sin: Array, state: Array) -> Array:
     kept, turned = (trailing(each, state.ndim) for each in row[:2])
     cos, sin = (trailing(each[None], state.ndim) for each in (cos, sin))
     partners = take_rows(state, row.partners)
