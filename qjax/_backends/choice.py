@@ -17,6 +17,7 @@ from qjax._backends.direct import DirectBackend
 from qjax._backends.fused.backend import FusedBackend
 from qjax._backends.general.backend import general_rule, run_general
 from qjax._backends.protocol import Backend, Job
+from qjax._backends.sector.backend import SectorBackend
 from qjax._backends.sharded import ShardedBackend
 from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit, first_channel, structure_of
@@ -29,6 +30,7 @@ BACKENDS: tuple[Backend, ...] = (
     DensityBackend(),
     ShardedBackend(),
     DirectBackend(),
+    SectorBackend(),
     FusedBackend(),
 )
 

@@ -10,7 +10,7 @@ import jax.core
 import numpy as np
 
 # This refuses a mistaken width before a template builds its gates. Each back end has its own limit.
-MAX_CIRCUIT_WIRES = 40
+MAX_CIRCUIT_WIRES = 62
 
 Wires = tuple[int, ...]
 WiresLike = SupportsIndex | Iterable[SupportsIndex]

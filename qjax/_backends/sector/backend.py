@@ -1,0 +1,221 @@
+"""The sector back end: which jobs it takes, and how it reads them out."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from qjax._arrays.memory import require_memory
+from qjax._arrays.planes import MAX_WIRES, to_planes
+from qjax._arrays.xla import fence_anywhere
+from qjax._autodiff.primitive import run_rule
+from qjax._autodiff.rule import Context
+from qjax._backends.protocol import Description, Job, PlanStep
+from qjax._backends.sector import cost
+from qjax._backends.sector.basis import Sector
+from qjax._backends.sector.evolve import EvolveSector
+from qjax._backends.sector.frame import bits_of
+from qjax._backends.sector.means import SectorMeans, with_signs
+from qjax._backends.sector.recognise import Conserving, recognise
+from qjax._backends.sector.tiles import build_tables, choose_layout, in_levels, layout_time
+from qjax._caching import kept_with_first_argument
+from qjax._program.lowering import lower
+from qjax._program.operations import all_ops, count_ops
+from qjax._readout.amplitudes import Marginals
+from qjax._readout.final_state import FinalState
+from qjax._readout.moments import Means
+from qjax._sharding.split import WHOLE
+
+# On fewer wires a few windows hold the whole circuit, and a batch runs as matmuls.
+_FEWEST_WIRES = 10
+_MOST_AMPLITUDES = 1 << 28  # Indices have 32 bits, and padding adds two sizes of the state to one.
+# The host unrolls loops and builds tables. It may take longer if no other back end can run the job.
+_MOST_UNROLLED, _MOST_TABLE_BYTES = 50_000, 1 << 26
+_PATIENCE = 16
+_MOST_TERMS = 1 << 10  # of a marginal that are added one by one
+
+
+class SectorBackend:
+    """Runs a circuit that keeps the number of ones, from a basis state, where that is faster."""
+
+    name = "sector"
+
+    def suits(self, job: Job) -> bool:
+        plan = _plan(job)
+        return plan is not None and (job.program.num_wires > MAX_WIRES or plan.pays())
+
+    def check_limits(self, job: Job) -> None:
+        plan, num_wires = _suited_plan(job), job.program.num_wires
+        start = f"The circuit has {num_wires} wires, and past {MAX_WIRES} it must run in its sector"
+        if plan.sector.size > _MOST_AMPLITUDES:
+            raise ValueError(
+                f"{start}, but that has {plan.sector.size:.3g} amplitudes, and at most "
+                f"{_MOST_AMPLITUDES:.3g} can be indexed. Use fewer wires or fewer particles."
+            )
+        if len(plan.expanded_wires) > MAX_WIRES:
+            raise ValueError(
+                f"{start}, but this result needs the state of {len(plan.expanded_wires)} wires. "
+                f"Use expval of Pauli words that flip few wires, or probs of at most {MAX_WIRES}."
+            )
+        if plan.table_bytes() > _PATIENCE * _MOST_TABLE_BYTES:
+            raise ValueError(
+                f"{start}, but its tables would take {plan.table_bytes() / 2**30:.1f} GiB, and the "
+                f"limit is {_PATIENCE * _MOST_TABLE_BYTES / 2**30:g}. Use fewer wires or particles."
+            )
+
+    def run(self, job: Job, operands: list[Array], initial: Array | None, numbers: Any) -> Array:
+        plan = _suited_plan(job)
+        angles = [operands[index].ravel() for index in plan.operands]
+        state = run_rule(plan.rule, *angles, jnp.ones(1, job.real_dtype))
+        state = require_memory(state, job.readout.copies())
+        if isinstance(job.readout, Marginals):
+            return _marginals(plan, job.readout, state)
+        state = with_signs(plan.sector, plan.frame.signs, state)
+        if plan.means:
+            return plan.means(state, numbers)
+        planes = require_memory(_expanded(plan, state), job.readout.copies())
+        start = to_planes(jnp.ones(1, job.dtype))
+        return job.readout(FinalState(planes, plan.lowered, WHOLE, start, operands), numbers)
+
+    def describe(self, job: Job, context: Context) -> Description:
+        plan = _suited_plan(job)
+        reals = plan.planes * plan.sector.size
+        if plan.expanded_wires:
+            reals = max(reals, 2 << len(plan.expanded_wires))
+        state_bytes = max(1, context.samples) * reals * job.real_dtype.itemsize
+        return Description(self.name, tuple(plan.describe()), state_bytes)
+
+
+class _Plan:
+    """How a job would run in its sector. It builds no table until it is run."""
+
+    def __init__(self, job: Job, program: Conserving) -> None:
+        self.readout, self.lowered = job.readout, lower(job.program)
+        self.steps, self.frame = program.steps, program.frame
+        self.excitations = [step.move for step in self.steps if step.move.flip]
+        self.sector = Sector(self.excitations, program.occupied)
+        self.planes = 2 if any(step.is_imaginary for step in self.steps) else 1
+        self.levels = in_levels(self.steps)
+        self.operands = sorted({step.ref.operand for step in self.steps if step.ref})
+
+    @functools.cached_property
+    def layout(self) -> Any:
+        return choose_layout(self.sector, self.steps, self.levels)
+
+    @functools.cached_property
+    def means(self) -> SectorMeans | None:
+        """None unless the readout is of means, and they are best read in the sector."""
+        if type(self.readout) is not Means:
+            return None
+        means = SectorMeans.of(self.readout, self.sector, self.frame, self.planes == 1)
+        if means is None or len(self.lowered.wires) > MAX_WIRES:
+            return means
+        is_small = means.table_bytes() <= _MOST_TABLE_BYTES
+        return means if is_small and self.planes * means.time() < self._whole_readout_time else None
+
+    @property
+    def expanded_wires(self) -> tuple[int, ...]:
+        """The wires whose every basis state the readout needs room for."""
+        if isinstance(self.readout, Marginals):
+            return self.readout.wires
+        return () if self.means else self.lowered.wires
+
+    @functools.cached_property
+    def _whole_readout_time(self) -> float:
+        flips = set()
+        for observable in self.readout.observables if type(self.readout) is Means else ():
+            for word in (word for product in observable for word in product.words):
+                flips.add(tuple(wire for wire, letter in word.letters if letter in "XY"))
+        return cost.whole_words_time(len(self.lowered.wires), 2 + len(flips))
+
+    def table_bytes(self) -> int:
+        sector, moves = self.sector, {step.move for step in self.steps}
+        total = self.means.table_bytes() if self.means else 8 * sector.size
+        for move in moves:
+            rows, columns = sector.rows.count(move), sector.columns.count(move)
+            lines = rows * columns // self.layout.width
+            total += 12 * (rows + columns) + 16 * lines if move.flip else sum(sector.shape)
+        return total
+
+    def pays(self) -> bool:
+        """Whether it is expected to beat the fused back end."""
+        if not self.excitations or self.sector.size > _MOST_AMPLITUDES:
+            return False
+        narrow = sum(move.flip.bit_count() == 2 for move in self.excitations)
+        passes = sum(bool(level.phases) for level in self.levels)
+        wide, num_wires = len(self.excitations) - narrow, len(self.lowered.wires)
+        whole = cost.whole_state_time(num_wires, narrow, wide, passes) + self._whole_readout_time
+        own = layout_time(self.sector, self.layout) + (self.means.time() if self.means else 0)
+        own *= self.planes
+        if not self.means and not isinstance(self.readout, Marginals):
+            own += self._whole_readout_time
+        return own < whole and self.table_bytes() <= _MOST_TABLE_BYTES
+
+    @functools.cached_property
+    def rule(self) -> EvolveSector:
+        sizes = [self.lowered.operands[index].num_items for index in self.operands]
+        starts = dict(zip(self.operands, itertools.accumulate(sizes, initial=1)))
+        addresses = [starts[s.ref.operand] + s.ref.offset if s.ref else 0 for s in self.steps]
+        return EvolveSector(
+            build_tables(self.sector, self.steps, self.levels, self.layout),
+            (self.planes, *self.sector.shape),
+            np.array([*addresses, 0], np.int32),
+            np.array([*(step.rate for step in self.steps), 0.0]),
+            np.array([*(step.is_imaginary for step in self.steps), False]),
+        )
+
+    def describe(self) -> Iterator[PlanStep]:
+        for level in self.levels:
+            groups = [("diagonal", level.phases)] if level.phases else []
+            groups += [("excitation", [number]) for number in level.excitations]
+            for kind, numbers in groups:
+                steps, bits = [self.steps[number] for number in numbers], 0
+                for move in (step.move for step in steps):
+                    bits |= move.tested if move.flip else move.support
+                gates = sum(step.gates for step in steps)
+                yield PlanStep(kind, tuple(bits_of(bits)), gates, tabled=True)
+
+
+@kept_with_first_argument
+def _plan(job: Job) -> _Plan | None:
+    program = job.program
+    if not program.from_zero or program.num_wires < _FEWEST_WIRES:
+        return None
+    lowered, is_only_way = lower(program), program.num_wires > MAX_WIRES
+    if len(lowered.wires) < _FEWEST_WIRES and not is_only_way:
+        return None
+    unrolled = count_ops(lowered.items) - sum(1 for _ in all_ops(lowered.items))
+    if unrolled > _MOST_UNROLLED * (_PATIENCE if is_only_way else 1):
+        return None
+    conserving = recognise(lowered.items, program.num_wires)
+    return None if conserving is None else _Plan(job, conserving)
+
+
+def _suited_plan(job: Job) -> _Plan:
+    plan = _plan(job)
+    assert plan is not None, "A back end is given only the jobs that suit it."
+    return plan
+
+
+def _expanded(plan: _Plan, state: Array) -> Array:
+    """The planes of the whole state."""
+    places = plan.frame.outcomes(plan.sector.labels(), plan.lowered.wires).astype(np.int32)
+    zeros = jnp.zeros_like(state, shape=(2, 1 << len(plan.lowered.wires)))
+    amplitudes = state.reshape(plan.planes, -1)
+    return zeros.at[: plan.planes, places].set(amplitudes, unique_indices=True).ravel()
+
+
+def _marginals(plan: _Plan, readout: Marginals, state: Array) -> Array:
+    """Each outcome's chances are summed in pieces, which keeps single precision accurate."""
+    outcomes = plan.frame.outcomes(plan.sector.labels(), readout.wires)
+    count = 1 << len(readout.wires)
+    pieces = np.arange(len(outcomes)) // _MOST_TERMS * count + outcomes
+    distinct, numbers = np.unique(pieces, return_inverse=True)
+    chances = jnp.square(state).sum(axis=0).ravel()
+    by_piece = jax.ops.segment_sum(chances, numbers.astype(np.int32), len(distinct))
+    return jax.ops.segment_sum(fence_anywhere(by_piece), (distinct % count).astype(np.int32), count)
