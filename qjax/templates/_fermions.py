@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from qjax._circuit.circuit import Gates, adjoint
+from qjax._circuit.angles import AngleLayout
+from qjax._circuit.circuit import Gates, adjoint, flatten
 from qjax._circuit.gates import CZ, DoubleExcitation, SingleExcitation, X
 from qjax._circuit.repeat import repeat
-from qjax._circuit.values import as_reals
+from qjax._circuit.values import as_reals, is_traced
 from qjax._circuit.wires import MAX_CIRCUIT_WIRES, Wires, as_count, as_width, as_wires
 from qjax.templates._arguments import WireList, as_angles, wire_list
 
@@ -93,9 +94,13 @@ def uccsd(
     angles = as_angles(angles, shape, "weights of uccsd")
 
     def layer(row: Any) -> Gates:
-        each = zip(jnp.unstack(row) if isinstance(row, jax.Array) else row, listed)
-        doubles_first = sorted(each, key=lambda pair: -len(pair[1]))
-        return [fermionic_excitation(angle, orbitals, on) for angle, orbitals in doubles_first]
+        doubles_first = sorted(range(len(listed)), key=lambda index: -len(listed[index]))
+        if not is_traced(row):
+            each = jnp.unstack(row) if isinstance(row, jax.Array) else row
+            return [fermionic_excitation(each[index], listed[index], on) for index in doubles_first]
+        # Each gate reads its angle in place, since a slice for each would be slow to compile.
+        gates = flatten([fermionic_excitation(0.0, listed[index], on) for index in doubles_first])
+        return AngleLayout(gates).with_vector(row[np.array(doubles_first, int)])
 
     return [X(on[:electrons]), repeat(layer, angles) if angles.ndim == 2 else layer(angles)]
 

@@ -134,7 +134,7 @@ def _conserved_sets(changes: Sequence[tuple[int, int]], by_parity: bool) -> list
     """Sets of bits, joined until each change fills as many bits of a set as it empties.
 
     A change is the bits that it flips, and those of them that it fills. A double excitation can
-    pair its bits in two ways: `by_parity` suits spins that alternate, and the other spins in blocks.
+    pair its bits in two ways: `by_parity` suits alternating spins, and the other way, blocks.
     """
     set_of: dict[int, int] = {}
 

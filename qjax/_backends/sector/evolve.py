@@ -6,6 +6,7 @@ has the gradient `⟨λ|Jψ⟩`, on either side of it, so no state is kept.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -17,7 +18,7 @@ from jax import Array, lax
 
 from qjax._arrays.angles import cos_sin, to_turns
 from qjax._arrays.planes import over_batch, trailing, unbatched_like
-from qjax._arrays.xla import HIGHEST, concatenate_many, take_rows
+from qjax._arrays.xla import HIGHEST, Target, concatenate_many, take_rows
 from qjax._autodiff.rule import Context
 from qjax._backends.sector.tiles import Tables
 
@@ -43,7 +44,7 @@ class EvolveSector:
         first = over_batch(operands[-1], context.batch)[:, None, None]
         padding = [(0, rows * columns - 1), (0, 0), (0, planes - 1)] + [(0, 0)] * len(context.batch)
         angles = self._angles(context, *operands)
-        state, _ = self._sweep(context, jnp.pad(first, padding), angles, is_backward=False)
+        state, _ = _sweep(self, context.target, jnp.pad(first, padding), angles, is_backward=False)
         return [jnp.moveaxis(state[:, 0], 1, 0).reshape(*self.shape, *context.batch)]
 
     def backward(
@@ -58,7 +59,7 @@ class EvolveSector:
         both = jnp.stack([outputs[0], cotangent]).reshape(2, planes, rows * columns, *context.batch)
         angles, to_operands = jax.vjp(functools.partial(self._angles, context), *operands)
         undone = jax.tree.map(jnp.negative, angles)
-        _, slopes = self._sweep(context, jnp.moveaxis(both, 2, 0), undone, is_backward=True)
+        _, slopes = _sweep(self, context.target, jnp.moveaxis(both, 2, 0), undone, is_backward=True)
         found = to_operands(jax.tree.map(unbatched_like, angles, slopes))
         return [found[index] for index in wanted]
 
@@ -82,69 +83,92 @@ class EvolveSector:
 
         return read(self.tables.phase_steps), read(self.tables.tile_steps)
 
-    def _sweep(
-        self, context: Context, state: Array, angles: tuple[Array, Array], is_backward: bool
-    ) -> tuple[Array, Any]:
-        """The state, and on the way back each angle's gradient."""
-        tables = self.tables
-        phase_angles, tile_angles = angles
-        kinds = self.is_imaginary[tables.tile_steps]
-        tiles = (tables.tiles, *cos_sin(to_turns(tile_angles)), kinds)
-        phases = (tables.diagonals, to_turns(phase_angles))
-        # Without the fence, XLA would work out sines and cosines again for each amplitude.
-        phases, tiles = context.target.fence((phases, tiles))
 
-        def run_phases(state: Array, phases: Any) -> tuple[Array, Any]:
-            if not tables.diagonals.size:
-                return state, jnp.zeros_like(phases[1])
-            return _apply_phases(tables, context, state, *phases)
+def _sweep(
+    rule: EvolveSector, target: Target, state: Array, angles: tuple[Array, Array], is_backward: bool
+) -> tuple[Array, Any]:
+    """The state, and on the way back each angle's gradient."""
+    tables, row = rule.tables, state.shape[1:]
+    phase_angles, tile_angles = angles
+    tiles = (tables.tiles, *cos_sin(to_turns(tile_angles)), rule.is_imaginary[tables.tile_steps])
+    phases = (tables.diagonals, to_turns(phase_angles))
+    # Without the fence, XLA would work out sines and cosines again for each amplitude.
+    phases, tiles = target.fence((phases, tiles))
 
-        def run_tiles(state: Array, tiles: Any) -> tuple[Array, Any]:
-            def run_tile(state: Array, tile: Any) -> tuple[Array, Any]:
-                return _apply_tile(tables, state, *tile)
+    def run_phases(state: Array, phases: Any) -> tuple[Array, Any]:
+        if not tables.diagonals.size:
+            return state, jnp.zeros_like(phases[1])
+        changed, slopes = _apply_phases(tables, target, state.reshape(len(state), *row), *phases)
+        return changed.reshape(state.shape), slopes
 
-            return lax.scan(run_tile, state, tiles, reverse=is_backward)
+    def run_tiles(state: Array, tiles: Any) -> tuple[Array, Any]:
+        def run_tile(state: Array, tile: Any) -> tuple[Array, Any]:
+            return _apply_tile(tables, target, row, state, *tile)
 
-        def run_round(state: Array, inputs: Any) -> tuple[Array, Any]:
-            if not is_backward:
-                return run_tiles(run_phases(state, inputs[0])[0], inputs[1])[0], None
-            state, by_tiles = run_tiles(state, inputs[1])
-            state, by_phases = run_phases(state, inputs[0])
-            return state, (by_phases, by_tiles)
+        return lax.scan(run_tile, state, tiles, reverse=is_backward)
 
-        return lax.scan(run_round, state, (phases, tiles), reverse=is_backward)
+    def run_round(state: Array, inputs: Any) -> tuple[Array, Any]:
+        if not is_backward:
+            return run_tiles(run_phases(state, inputs[0])[0], inputs[1])[0], None
+        state, by_tiles = run_tiles(state, inputs[1])
+        state, by_phases = run_phases(state, inputs[0])
+        return state, (by_phases, by_tiles)
+
+    # XLA gathers and scatters fastest on a matrix, but a sharded batch must keep its own axes.
+    held = state.reshape(len(state), math.prod(row)) if target.one_device else state
+    held, slopes = lax.scan(run_round, held, (phases, tiles), reverse=is_backward)
+    return held.reshape(state.shape), slopes
 
 
-def _times_i(amplitudes: Array, plane_axis: int) -> Array:
-    signs = trailing(np.array([-1, 1], amplitudes.dtype), amplitudes.ndim - plane_axis)
-    return signs * jnp.flip(amplitudes, plane_axis)
+def _times_i(amplitudes: Array) -> Array:
+    return trailing(np.array([-1, 1], amplitudes.dtype), amplitudes.ndim - 2) * jnp.flip(
+        amplitudes, 2
+    )
 
 
 def _apply_tile(
-    tables: Tables, state: Array, tile: Array, cos: Array, sin: Array, is_imaginary: Array
+    tables: Tables,
+    target: Target,
+    row: tuple[int, ...],
+    state: Array,
+    tile: Array,
+    cos: Array,
+    sin: Array,
+    is_imaginary: Array,
 ) -> tuple[Array, Array | None]:
+    """`row` is the shape of one amplitude's reals. Fused, the stages here would not vectorise."""
     lines = lax.dynamic_index_in_dim(tables.lines, tile, keepdims=False)
     strips = take_rows(jnp.asarray(tables.strips), lines[3], unique=False)
-    ends = (lines[:2, :, None] + jnp.moveaxis(strips[:, :2], 1, 0)).reshape(2, -1)
+    ends = [(lines[end, :, None] + strips[:, end]).ravel() for end in (0, 1)]
     signs = (lines[2, :, None] * strips[:, 2]).ravel().astype(state.dtype)
-    pairs = state.at[ends].get(mode="clip", wrap_negative_indices=False)
+    ends, signs = target.isolate((ends, signs))
 
-    # This is Jψ. A real excitation gives the two ends of a pair opposite signs.
-    partners = trailing(signs, state.ndim) * jnp.flip(pairs, 0)
-    turned = trailing(np.array([1, -1], state.dtype), pairs.ndim) * partners
-    if state.shape[2] == 2:
-        turned = jnp.where(is_imaginary, _times_i(partners, plane_axis=3), turned)
+    gathered = [state.at[end].get(mode="clip", wrap_negative_indices=False) for end in ends]
+    first, second = (each.reshape(len(signs), *row) for each in target.isolate(gathered))
+    # These are the two ends of Jψ.
+    signs = trailing(signs, first.ndim)
+    to_first, to_second = signs * second, -signs * first
+    copies, planes = row[:2]
+    if planes == 2:
+        to_first = jnp.where(is_imaginary, _times_i(to_first), to_first)
+        to_second = jnp.where(is_imaginary, -_times_i(to_second), to_second)
+    turned = [cos * first + sin * to_first, cos * second + sin * to_second]
+    turned = [each.reshape(gathered[0].shape) for each in turned]
+
     slope = None
-    if state.shape[1] == 2:
-        slope = (pairs[:, :, 1] * turned[:, :, 0]).sum(axis=(0, 1, 2))
-    updated = state.at[ends].set(
-        cos * pairs + sin * turned, mode="drop", unique_indices=True, wrap_negative_indices=False
-    )
-    return updated, slope
+    if copies == 2:
+        overlaps = first[:, 1] * to_first[:, 0] + second[:, 1] * to_second[:, 0]
+        slope = (target.isolate(overlaps) if row[2:] else overlaps).sum(axis=(0, 1))
+    turned, slope = target.isolate((turned, slope))
+    for end, values in zip(ends, turned):
+        state = state.at[end].set(
+            values, mode="drop", unique_indices=True, wrap_negative_indices=False
+        )
+    return state, slope
 
 
 def _apply_phases(
-    tables: Tables, context: Context, state: Array, diagonals: Array, turns: Array
+    tables: Tables, target: Target, state: Array, diagonals: Array, turns: Array
 ) -> tuple[Array, Array | None]:
     rows, columns = (
         take_rows(jnp.asarray(table), diagonals, unique=False).astype(state.dtype)
@@ -153,11 +177,9 @@ def _apply_phases(
     weighted = trailing(columns, turns.ndim + 1) * turns[:, None]
     total = jnp.tensordot(rows, weighted, (0, 0), precision=HIGHEST)
     total = total.reshape(len(state), *turns.shape[1:])
-    cos, sin = (
-        trailing(x[:, None, None], state.ndim) for x in context.target.fence(cos_sin(total))
-    )
+    cos, sin = (trailing(x[:, None, None], state.ndim) for x in target.fence(cos_sin(total)))
 
-    turned = _times_i(state, plane_axis=2)
+    turned = _times_i(state)
     slopes = None
     if state.shape[1] == 2:
         overlaps = unbatched_like(total, (state[:, 1] * turned[:, 0]).sum(axis=1))

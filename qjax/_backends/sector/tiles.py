@@ -19,7 +19,7 @@ from qjax._backends.sector.basis import Factor, Links, Sector
 from qjax._backends.sector.frame import Move, bits_of
 from qjax._backends.sector.recognise import Step
 
-_MOST_TILE_PAIRS = 1 << 14  # A larger tile would leave the cache, and lose digits in its sum.
+_MOST_TILE_PAIRS = 1 << 10  # XLA shares a larger tile among threads, at a loss.
 _MOST_CANDIDATES = 12
 
 

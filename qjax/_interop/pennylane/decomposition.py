@@ -14,7 +14,7 @@ from pennylane.operation import Operator
 from pennylane.ops import Adjoint, Conditional, Controlled, MidMeasure
 
 from qjax._circuit.values import is_traced
-from qjax._interop.pennylane import matrices
+from qjax._interop.pennylane import conserving, matrices
 from qjax._interop.pennylane.noise import CHANNELS
 from qjax._interop.pennylane.operations import (
     ANGLE_GATES,
@@ -53,10 +53,11 @@ def decomposed(
 
     A `StatePrep` on unused wires stays whole, up to `widest_preparation` wires, and so does a
     `QubitDensityMatrix`. Unless `fixed_bits`, a `BasisState` becomes rotations, so that other bits
-    need no new compilation.
+    need no new compilation. But before excitations its bits are fixed, as they pick the sector.
     """
     if all(type(op) in ANGLE_GATES or type(op) is qml.GlobalPhase for op in operations):
         return list(operations)  # A device meets each tape several times, and most are of these.
+    fixed_bits = fixed_bits or conserving.seems_conserving(operations)
     result, used = [], set()
     with unrecorded():
         for op in operations:
@@ -135,6 +136,8 @@ def _decomposition(op: Any, fixed_bits: bool) -> Iterable[Operator]:
         if fixed_bits and not is_traced(bits):
             return [qml.X(label) for label, bit in zip(op.wires, np.asarray(bits)) if bit]
         return _bit_rotations(bits, op.wires)
+    if type(op) in conserving.DECOMPOSITIONS:
+        return conserving.DECOMPOSITIONS[type(op)](op)
     if isinstance(op, PREPARATIONS):
         return [Mottonen(_dense(op).data[0], wires=op.wires, origin=op.name)]
     if isinstance(op, qml.ops.Exp):

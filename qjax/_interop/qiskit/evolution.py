@@ -6,12 +6,17 @@ import numpy as np
 from qiskit.quantum_info import PauliList, SparsePauliOp
 
 from qjax._circuit import gates
+from qjax._circuit.actions import word_matrix
 from qjax._circuit.gate import Gate
 from qjax._circuit.wires import Wires
 from qjax._interop.instructions import GateKind, Instruction
 from qjax._interop.qiskit.limits import check_matrix_width
 from qjax._interop.qiskit.observables import as_pauli_sum, hermitian
-from qjax._interop.qiskit.parameters import as_angle
+from qjax._interop.qiskit.parameters import as_angle, is_unbound
+
+_Term = tuple[float, str, Wires]
+
+_ROUNDING = 1e-14
 
 
 def evolution_instructions(gate: Any, wires: Wires) -> list[Instruction]:
@@ -40,15 +45,61 @@ def _all_commute(paulis: PauliList) -> bool:
 
 
 def _rotations(hamiltonian: SparsePauliOp, time: Any, wires: Wires) -> list[Instruction]:
-    instructions = []
+    """Words that flip the same wires, and have Z on the same others, may be one excitation."""
+    groups: dict[tuple[Wires, Wires], list[_Term]] = {}
     for word, qubits, weight in hamiltonian.to_sparse_list():
-        angle = time * float(weight.real)
-        if word:
-            on = tuple(wires[qubit] for qubit in qubits)
-            instructions.append(Instruction(GateKind(gates.PauliRot, (word,)), on, (2 * angle,)))
+        on = tuple(wires[qubit] for qubit in qubits)
+        flipped = tuple(wire for wire, letter in zip(on, word) if letter != "Z")
+        between = tuple(wire for wire in on if wire not in flipped)
+        groups.setdefault((flipped, between), []).append((float(weight.real), word, on))
+
+    instructions = []
+    for (flipped, between), terms in groups.items():
+        if excitation := _as_excitation(terms, time, flipped):
+            parity = [Instruction(GateKind(gates.CZ), (wire, flipped[0])) for wire in between]
+            instructions += [*parity, excitation, *parity]
         else:
-            instructions.append(Instruction(GateKind(gates.GlobalPhase), (), (angle,)))
+            instructions += [_rotation(term, time) for term in terms]
     return instructions
+
+
+def _rotation(term: _Term, time: Any) -> Instruction:
+    weight, word, wires = term
+    if not word:
+        return Instruction(GateKind(gates.GlobalPhase), (), (time * weight,))
+    return Instruction(GateKind(gates.PauliRot, (word,)), wires, (2 * (time * weight),))
+
+
+def _as_excitation(terms: list[_Term], time: Any, flipped: Wires) -> Instruction | None:
+    """The terms' evolution less their Z letters, if it only moves one or two particles."""
+    if (len(flipped), len(terms)) not in ((2, 2), (4, 8)):
+        return None
+    generator = sum(weight * word_matrix(word.replace("Z", "")) for weight, word, _ in terms)
+    sizes = np.abs(np.triu(generator))
+    entries = np.argwhere(sizes > _ROUNDING * sizes.max())
+    if len(entries) != 1:
+        return None
+    row, column = entries[0]
+    entry, bits = complex(np.asarray(generator)[row, column]), f"{row:0{len(flipped)}b}"
+    if 2 * bits.count("1") != len(flipped):
+        return None
+    empty_first = tuple(wire for _, wire in sorted(zip(bits, flipped)))
+    if abs(entry.imag) > abs(entry.real):
+        gate = gates.SingleExcitation if len(flipped) == 2 else gates.DoubleExcitation
+        return Instruction(GateKind(gate), empty_first, (time * (-2 * entry.imag),))
+    if len(flipped) == 2:
+        return Instruction(GateKind(gates.IsingXY), flipped, (time * (-2 * entry.real),))
+    return None
+
+
+def exchange_instructions(gate: Any, wires: Wires) -> list[Instruction]:
+    """`XXPlusYYGate`, as gates that each keep the number of ones, which its definition's do not."""
+    angle, phase = (as_angle(value, gate.name) for value in gate.params)
+    exchange = Instruction(GateKind(gates.IsingXY), wires, (-angle,))
+    if not is_unbound(phase) and phase == 0:
+        return [exchange]
+    before, after = (Instruction(GateKind(gates.RZ), wires[:1], (t,)) for t in (phase, -phase))
+    return [before, exchange, after]
 
 
 def _in_eigenbasis(hamiltonian: SparsePauliOp, time: Any, wires: Wires) -> list[Instruction]:

@@ -18,7 +18,7 @@ from qjax._interop.qiskit.assembly import build_circuit
 from qjax._interop.qiskit.channels import reset_instruction
 from qjax._interop.qiskit.conditions import Names, bit_names, decision_of
 from qjax._interop.qiskit.errors import ErrorReader, is_error
-from qjax._interop.qiskit.evolution import evolution_instructions
+from qjax._interop.qiskit.evolution import evolution_instructions, exchange_instructions
 from qjax._interop.qiskit.limits import MAX_MATRIX_WIRES
 from qjax._interop.qiskit.loops import check_loops, loop_counters, loop_passes
 from qjax._interop.qiskit.modifiers import controlled, inverted, powered
@@ -223,6 +223,8 @@ class _CircuitWalker:
             return [_diagonal_instruction(op, wires)]
         if isinstance(op, library.PauliEvolutionGate):
             return evolution_instructions(op, wires)
+        if isinstance(op, library.XXPlusYYGate):
+            return exchange_instructions(op, wires)
         if isinstance(op, library.PermutationGate):
             return self.circuit(synth_permutation_basic([int(each) for each in op.pattern]), wires)
         if isinstance(op, quantum_info.Clifford):
