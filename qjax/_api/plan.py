@@ -15,7 +15,7 @@ from qjax._api.arguments import Initial, check_source
 from qjax._arrays.memory import Copies
 from qjax._arrays.xla import PLATFORMS, Target
 from qjax._autodiff.rule import Context
-from qjax._backends.choice import choose_backend
+from qjax._backends.choice import choose_backend, with_start_as_gates
 from qjax._backends.density.evolve import MIXED_COPIES
 from qjax._backends.fused.backend import FusedBackend
 from qjax._backends.protocol import Job, PlanStep
@@ -47,7 +47,7 @@ class Plan:
     platform: str
     state_bytes: int  # of the whole batch, on one device
     kept_states: int  # by a gradient, for the steps that are not known to be unitary
-    backend: str  # "fused", "direct", "density" or "sharded"
+    backend: str  # "fused", "direct", "density", "sector" or "sharded"
     copies: Copies  # of the state, that a run and a gradient hold
     # For a circuit that measures in mid-circuit: "deferred", "extra wires" or "density matrix".
     method: str = ""
@@ -154,8 +154,10 @@ def plan(
         static = choose_method(simulation, measured, readout, as_under_jit=True)
         methods.append(static.method)
         if observable is None and not static.simulation.is_mixed:
-            return static.simulation.job(Amplitudes())
-        return static.simulation.job(readout, measured)
+            job, operands = static.simulation.job(Amplitudes())
+        else:
+            job, operands = static.simulation.job(readout, measured)
+        return with_start_as_gates(job, static.simulation.initial)[0], operands
 
     if data is None:
         job, operands = make_job(circuit)

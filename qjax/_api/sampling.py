@@ -19,6 +19,7 @@ from qjax._readout.amplitudes import Marginals
 from qjax._sharding.mesh import split_of
 from qjax._shots.bits import draw_bits
 from qjax._shots.counts import count_bit_strings
+from qjax._shots.sector_bits import draw_in_sector
 from qjax._shots.split_bits import draw_split
 
 if TYPE_CHECKING:
@@ -59,6 +60,9 @@ def sample(
             )
         return bits
 
+    if not static.method and (drawn := draw_in_sector(key, simulation, static.wires, shots)):
+        return _checked(*drawn)
+
     simulation, chosen = static.widened().simulation, static.wires
     # On a mesh each device draws from its own part, so every wire is read there.
     read = chosen if simulation.mesh is None else tuple(range(simulation.circuit.num_wires))
@@ -68,9 +72,13 @@ def sample(
         bits, possible = draw_bits(key, weights, shots)
     else:
         bits, possible = draw_split(mesh, split_of(mesh), key, weights, shots, chosen)
+    return static.columns(_checked(bits, possible), weights)
+
+
+def _checked(bits: Array, possible: Array) -> Array:
     if not is_traced(possible) and not possible:
         raise ValueError("source must have a finite norm above zero to be sampled, but has not.")
-    return static.columns(bits, weights)
+    return bits
 
 
 def counts(bits: ArrayLike) -> dict[str, int]:

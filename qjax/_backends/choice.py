@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from qjax._arrays.xla import HIGHEST
 from qjax._backends.density.backend import DensityBackend
@@ -21,8 +21,10 @@ from qjax._backends.sector.backend import SectorBackend
 from qjax._backends.sharded import ShardedBackend
 from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit, first_channel, structure_of
+from qjax._circuit.gates import X
 from qjax._circuit.mixed import DensityMatrix
-from qjax._program.program import pack_circuit
+from qjax._circuit.values import is_traced
+from qjax._program.program import PackedGate, pack_circuit
 from qjax._readout.final_state import Readout
 
 # The first that suits a job takes it. The last suits every job.
@@ -46,7 +48,28 @@ def simulate(job: Job, operands: list[Array], initial: Array | None, numbers: An
     """Runs a job: outside `jit` on the general back end, until that has repaid compiling it."""
     if rule := general_rule(job, operands, initial, numbers, simulate_compiled):
         return run_general(rule, job, operands, initial, numbers)
+    # Outside `jit`, each basis state would compile a program of its own.
+    if _is_one_known_state(initial) and is_traced(lax.iota(np.int32, 1)):
+        job, initial = with_start_as_gates(job, initial)
     return simulate_compiled(job, operands, initial, numbers)
+
+
+def _is_one_known_state(initial: Any) -> bool:
+    return isinstance(initial, np.ndarray | Array) and initial.ndim == 1 and not is_traced(initial)
+
+
+def with_start_as_gates(job: Job, initial: Any) -> tuple[Job, Any]:
+    """A job and its start. X gates replace a known basis state, if it then runs in its sector."""
+    if not _is_one_known_state(initial) or job.mesh is not None or job.program.is_mixed:
+        return job, initial
+    amplitudes, program = np.asarray(initial), job.program
+    if np.count_nonzero(amplitudes) != 1 or amplitudes.sum() != 1:
+        return job, initial
+    bits = f"{np.flatnonzero(amplitudes)[0]:0{program.num_wires}b}"
+    start = PackedGate(X([wire for wire, bit in enumerate(bits) if bit == "1"]).form, ())
+    program = dataclasses.replace(program, gates=(start, *program.gates), from_zero=True)
+    from_zero = dataclasses.replace(job, program=program)
+    return (from_zero, None) if SectorBackend().suits(from_zero) else (job, initial)
 
 
 def runs_uncompiled(job: Job, operands: list[Array], initial: Array | None, numbers: Any) -> bool:

@@ -15,7 +15,7 @@ from qjax import templates
 from tests import oracle
 from tests.oracle import close
 
-WIDEST = 40
+WIDEST = 62
 
 # Each makes gates on n wires from one traced number.
 TEMPLATES = {
@@ -49,12 +49,12 @@ TEMPLATES = {
 def test_a_template_is_built_at_the_widest_and_refused_past_it(name):
     circuit = jax.eval_shape(lambda t: qj.Circuit(WIDEST, TEMPLATES[name](t, WIDEST)), 0.1)
     assert circuit.num_gates >= WIDEST - 1
-    with pytest.raises(ValueError, match="40 wires"):
+    with pytest.raises(ValueError, match="62 wires"):
         jax.eval_shape(lambda t: TEMPLATES[name](t, WIDEST + 1), 0.1)
 
 
 def test_a_billion_wires_are_refused_before_they_are_listed():
-    with pytest.raises(ValueError, match="40 wires"):
+    with pytest.raises(ValueError, match="62 wires"):
         templates.qft(range(10**9))
 
 

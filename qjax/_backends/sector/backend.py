@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -22,12 +23,20 @@ from qjax._backends.sector.evolve import EvolveSector
 from qjax._backends.sector.frame import bits_of
 from qjax._backends.sector.means import SectorMeans, with_signs
 from qjax._backends.sector.recognise import Conserving, recognise
-from qjax._backends.sector.tiles import build_tables, choose_layout, in_levels, layout_time
+from qjax._backends.sector.tiles import (
+    Layout,
+    Tables,
+    build_tables,
+    choose_layout,
+    in_levels,
+    layout_time,
+)
 from qjax._caching import kept_with_first_argument
+from qjax._circuit.wires import Wires
 from qjax._program.lowering import lower
 from qjax._program.operations import all_ops, count_ops
 from qjax._readout.amplitudes import Marginals
-from qjax._readout.final_state import FinalState
+from qjax._readout.final_state import FinalState, Readout
 from qjax._readout.moments import Means
 from qjax._sharding.split import WHOLE
 
@@ -40,6 +49,11 @@ _PATIENCE = 16
 _MOST_TERMS = 1 << 10  # of a marginal that are added one by one
 
 
+@dataclass(frozen=True)
+class SectorChances(Readout):
+    """Reads out the probability of each state of the sector. Only this back end can."""
+
+
 class SectorBackend:
     """Runs a circuit that keeps the number of ones, from a basis state, where that is faster."""
 
@@ -50,29 +64,30 @@ class SectorBackend:
         return plan is not None and (job.program.num_wires > MAX_WIRES or plan.pays())
 
     def check_limits(self, job: Job) -> None:
-        plan, num_wires = _suited_plan(job), job.program.num_wires
-        start = f"The circuit has {num_wires} wires, and past {MAX_WIRES} it must run in its sector"
+        plan, most_bytes = _suited_plan(job), _PATIENCE * _MOST_TABLE_BYTES
+        fix = "Use fewer particles"
         if plan.sector.size > _MOST_AMPLITUDES:
-            raise ValueError(
-                f"{start}, but that has {plan.sector.size:.3g} amplitudes, and at most "
-                f"{_MOST_AMPLITUDES:.3g} can be indexed. Use fewer wires or fewer particles."
-            )
-        if len(plan.expanded_wires) > MAX_WIRES:
-            raise ValueError(
-                f"{start}, but this result needs the state of {len(plan.expanded_wires)} wires. "
-                f"Use expval of Pauli words that flip few wires, or probs of at most {MAX_WIRES}."
-            )
-        if plan.table_bytes() > _PATIENCE * _MOST_TABLE_BYTES:
-            raise ValueError(
-                f"{start}, but its tables would take {plan.table_bytes() / 2**30:.1f} GiB, and the "
-                f"limit is {_PATIENCE * _MOST_TABLE_BYTES / 2**30:g}. Use fewer wires or particles."
-            )
+            reason = f"that has {plan.sector.size:.2g} states, of at most {_MOST_AMPLITUDES:.2g}"
+        elif len(plan.expanded_wires) > MAX_WIRES:
+            reason = f"this result needs the state of {len(plan.expanded_wires)} wires"
+            fix = f"Use sample, probs of at most {MAX_WIRES} wires, or expval of Pauli words"
+        elif (needed := plan.table_bytes()) > most_bytes:
+            reason = f"its tables take {needed / 2**30:.1f} GiB, of at most {most_bytes / 2**30:g}"
+        else:
+            return
+        raise ValueError(
+            f"The circuit has {job.program.num_wires} wires, but at most {MAX_WIRES} can be "
+            f"indexed on one device. It could run in its sector, but {reason}. {fix}, or pass "
+            "mesh= to split the state over several devices."
+        )
 
     def run(self, job: Job, operands: list[Array], initial: Array | None, numbers: Any) -> Array:
         plan = _suited_plan(job)
         angles = [operands[index].ravel() for index in plan.operands]
         state = run_rule(plan.rule, *angles, jnp.ones(1, job.real_dtype))
         state = require_memory(state, job.readout.copies())
+        if isinstance(job.readout, SectorChances):
+            return jnp.square(state).sum(axis=0).ravel()
         if isinstance(job.readout, Marginals):
             return _marginals(plan, job.readout, state)
         state = with_signs(plan.sector, plan.frame.signs, state)
@@ -104,8 +119,15 @@ class _Plan:
         self.operands = sorted({step.ref.operand for step in self.steps if step.ref})
 
     @functools.cached_property
-    def layout(self) -> Any:
-        return choose_layout(self.sector, self.steps, self.levels)
+    def layout(self) -> Layout:
+        """On a CPU. A job does not know its platform, so that is what the choice is made for."""
+        return choose_layout(self.sector, self.steps, self.levels, cost.CPU)
+
+    @kept_with_first_argument
+    def tables(self, is_cpu: bool) -> Tables:
+        program = self.sector, self.steps, self.levels
+        layout = self.layout if is_cpu else choose_layout(*program, cost.ACCELERATOR)
+        return build_tables(*program, layout)
 
     @functools.cached_property
     def means(self) -> SectorMeans | None:
@@ -119,11 +141,11 @@ class _Plan:
         return means if is_small and self.planes * means.time() < self._whole_readout_time else None
 
     @property
-    def expanded_wires(self) -> tuple[int, ...]:
+    def expanded_wires(self) -> Wires:
         """The wires whose every basis state the readout needs room for."""
         if isinstance(self.readout, Marginals):
             return self.readout.wires
-        return () if self.means else self.lowered.wires
+        return () if self.means or isinstance(self.readout, SectorChances) else self.lowered.wires
 
     @functools.cached_property
     def _whole_readout_time(self) -> float:
@@ -149,11 +171,12 @@ class _Plan:
         narrow = sum(move.flip.bit_count() == 2 for move in self.excitations)
         passes = sum(bool(level.phases) for level in self.levels)
         wide, num_wires = len(self.excitations) - narrow, len(self.lowered.wires)
-        whole = cost.whole_state_time(num_wires, narrow, wide, passes) + self._whole_readout_time
-        own = layout_time(self.sector, self.layout) + (self.means.time() if self.means else 0)
-        own *= self.planes
-        if not self.means and not isinstance(self.readout, Marginals):
-            own += self._whole_readout_time
+        whole = cost.whole_state_time(num_wires, self.planes, narrow, wide, passes)
+        own = self.planes * layout_time(self.sector, self.layout, cost.CPU)
+        if own > whole + self._whole_readout_time:
+            return False
+        if self.means:
+            own += self.planes * self.means.time() - self._whole_readout_time
         return own < whole and self.table_bytes() <= _MOST_TABLE_BYTES
 
     @functools.cached_property
@@ -162,7 +185,7 @@ class _Plan:
         starts = dict(zip(self.operands, itertools.accumulate(sizes, initial=1)))
         addresses = [starts[s.ref.operand] + s.ref.offset if s.ref else 0 for s in self.steps]
         return EvolveSector(
-            build_tables(self.sector, self.steps, self.levels, self.layout),
+            self.tables,
             (self.planes, *self.sector.shape),
             np.array([*addresses, 0], np.int32),
             np.array([*(step.rate for step in self.steps), 0.0]),
@@ -200,6 +223,17 @@ def _suited_plan(job: Job) -> _Plan:
     plan = _plan(job)
     assert plan is not None, "A back end is given only the jobs that suit it."
     return plan
+
+
+def outcome_bits(job: Job, wires: Wires) -> tuple[np.ndarray, np.ndarray]:
+    """The bits of `wires` in each state of the job's sector, as the XOR of a row of each table."""
+    plan = _suited_plan(job)
+    rows, columns = (
+        np.stack([plan.frame.outcomes(factor.strings, [wire]) for wire in wires], 1, dtype=np.int8)
+        for factor in (plan.sector.rows, plan.sector.columns)
+    )
+    # Each table has the bits of label 0, which must be counted only once.
+    return rows, columns ^ columns[0]
 
 
 def _expanded(plan: _Plan, state: Array) -> Array:

@@ -7,7 +7,7 @@ has the gradient `⟨λ|Jψ⟩`, on either side of it, so no state is kept.
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -27,7 +27,7 @@ from qjax._backends.sector.tiles import Tables
 class EvolveSector:
     """Its operands are vectors of angles, and then the first amplitude, which is 1."""
 
-    tables: Tables
+    tables: Callable[[bool], Tables]  # given whether they are for a CPU
     shape: tuple[int, int, int]  # planes, rows and columns
     # For each step, and last for the padding. An address counts through a 1 and then the operands.
     addresses: np.ndarray
@@ -81,14 +81,15 @@ class EvolveSector:
             values = take_rows(concatenate_many(parts), addresses, unique=False)
             return values * trailing(self.rates[steps].astype(values.dtype), values.ndim)
 
-        return read(self.tables.phase_steps), read(self.tables.tile_steps)
+        tables = self.tables(context.target.platform == "cpu")
+        return read(tables.phase_steps), read(tables.tile_steps)
 
 
 def _sweep(
     rule: EvolveSector, target: Target, state: Array, angles: tuple[Array, Array], is_backward: bool
 ) -> tuple[Array, Any]:
     """The state, and on the way back each angle's gradient."""
-    tables, row = rule.tables, state.shape[1:]
+    tables, row = rule.tables(target.platform == "cpu"), state.shape[1:]
     phase_angles, tile_angles = angles
     tiles = (tables.tiles, *cos_sin(to_turns(tile_angles)), rule.is_imaginary[tables.tile_steps])
     phases = (tables.diagonals, to_turns(phase_angles))
@@ -121,9 +122,9 @@ def _sweep(
 
 
 def _times_i(amplitudes: Array) -> Array:
-    return trailing(np.array([-1, 1], amplitudes.dtype), amplitudes.ndim - 2) * jnp.flip(
-        amplitudes, 2
-    )
+    """The planes are on axis 2."""
+    signs = trailing(np.array([-1, 1], amplitudes.dtype), amplitudes.ndim - 2)
+    return signs * jnp.flip(amplitudes, 2)
 
 
 def _apply_tile(
@@ -144,21 +145,30 @@ def _apply_tile(
     ends, signs = target.isolate((ends, signs))
 
     gathered = [state.at[end].get(mode="clip", wrap_negative_indices=False) for end in ends]
-    first, second = (each.reshape(len(signs), *row) for each in target.isolate(gathered))
+    gathered = target.isolate(gathered)
+    # Arithmetic vectorises along the last axis. Without a batch, the pairs take its place.
+    copies, planes, *batch = row
+    if batch:
+        first, second = (each.reshape(len(signs), *row) for each in gathered)
+        signs = trailing(signs, first.ndim)
+    else:
+        first, second = target.isolate([each.reshape(len(signs), -1).T for each in gathered])
+        first, second = first.reshape(1, *row, -1), second.reshape(1, *row, -1)
+
     # These are the two ends of Jψ.
-    signs = trailing(signs, first.ndim)
     to_first, to_second = signs * second, -signs * first
-    copies, planes = row[:2]
     if planes == 2:
         to_first = jnp.where(is_imaginary, _times_i(to_first), to_first)
         to_second = jnp.where(is_imaginary, -_times_i(to_second), to_second)
     turned = [cos * first + sin * to_first, cos * second + sin * to_second]
+    if not batch:
+        turned = [each.reshape(copies * planes, -1).T for each in target.isolate(turned)]
     turned = [each.reshape(gathered[0].shape) for each in turned]
 
     slope = None
     if copies == 2:
         overlaps = first[:, 1] * to_first[:, 0] + second[:, 1] * to_second[:, 0]
-        slope = (target.isolate(overlaps) if row[2:] else overlaps).sum(axis=(0, 1))
+        slope = target.isolate(overlaps).sum(axis=(0, 1)) if batch else overlaps.sum()
     turned, slope = target.isolate((turned, slope))
     for end, values in zip(ends, turned):
         state = state.at[end].set(

@@ -14,12 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qjax._backends.sector import cost
 from qjax._backends.sector.basis import Factor, Links, Sector
+from qjax._backends.sector.cost import Rates
 from qjax._backends.sector.frame import Move, bits_of
 from qjax._backends.sector.recognise import Step
 
-_MOST_TILE_PAIRS = 1 << 10  # XLA shares a larger tile among threads, at a loss.
 _MOST_CANDIDATES = 12
 
 
@@ -82,7 +81,9 @@ def _candidates(sizes: Iterable[int], most: int) -> list[int]:
     return sorted(found)
 
 
-def choose_layout(sector: Sector, steps: Sequence[Step], levels: Sequence[Level]) -> Layout:
+def choose_layout(
+    sector: Sector, steps: Sequence[Step], levels: Sequence[Level], rates: Rates
+) -> Layout:
     links = {step.move: _count_links(sector, step.move) for step in steps if step.move.flip}
     uses = Counter(links[step.move] for step in steps if step.move.flip)
 
@@ -91,12 +92,12 @@ def choose_layout(sector: Sector, steps: Sequence[Step], levels: Sequence[Level]
 
     def tiles_time(shape: tuple[int, int]) -> float:
         tiles = sum(times * count_tiles(counts, *shape) for counts, times in uses.items())
-        return tiles * cost.tile_time(*shape)
+        return tiles * rates.tile_time(*shape)
 
     shapes = []
-    for width in _candidates((n for counts in uses.elements() for n in counts), _MOST_TILE_PAIRS):
+    for width in _candidates((n for counts in uses.elements() for n in counts), rates.most_pairs):
         needed = [_count_lines(counts, width)[0] for counts in uses]
-        shapes += [(lines, width) for lines in _candidates(needed, _MOST_TILE_PAIRS // width)]
+        shapes += [(lines, width) for lines in _candidates(needed, rates.most_pairs // width)]
     lines, width = min(shapes, key=tiles_time)
 
     tiles_of = {move: count_tiles(counts, lines, width) for move, counts in links.items()}
@@ -117,7 +118,7 @@ def choose_layout(sector: Sector, steps: Sequence[Step], levels: Sequence[Level]
         for phases in _candidates((size[0] for size in sizes.elements()), most_phases)
         for tiles in _candidates((size[1] for size in sizes.elements()), max(1, most_tiles))
     ]
-    return min(layouts, key=lambda layout: layout_time(sector, layout))
+    return min(layouts, key=lambda layout: layout_time(sector, layout, rates))
 
 
 def _count_rounds(own_phases: int, own_tiles: int, phases: int, tiles: int) -> int:
@@ -125,9 +126,9 @@ def _count_rounds(own_phases: int, own_tiles: int, phases: int, tiles: int) -> i
     return max(1, math.ceil(own_phases / phases)) + max(1, math.ceil(own_tiles / tiles)) - 1
 
 
-def layout_time(sector: Sector, layout: Layout) -> float:
-    phases = cost.phases_time(sector.size, layout.phases) if layout.phases else 0.0
-    return layout.rounds * (phases + layout.tiles * cost.tile_time(layout.lines, layout.width))
+def layout_time(sector: Sector, layout: Layout, rates: Rates) -> float:
+    phases = rates.phases_time(sector.size, layout.phases) if layout.phases else 0.0
+    return layout.rounds * (phases + layout.tiles * rates.tile_time(layout.lines, layout.width))
 
 
 class Tables(NamedTuple):

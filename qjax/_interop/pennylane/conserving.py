@@ -15,7 +15,7 @@ from pennylane.operation import Operator
 
 
 def _with_parity(excitation: Operator, between: Sequence[Any]) -> list[Operator]:
-    """Z on one end reverses the rotation, so these CZ reverse it where the parity between is odd."""
+    """Z on one end reverses the rotation, so the CZ reverse it where `between` has odd parity."""
     parity = [qml.CZ([label, excitation.wires[0]]) for label in between]
     return [*parity, excitation, *parity]
 
