@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from qjax._arrays.xla import HIGHEST
 from qjax._backends.density.backend import DensityBackend
@@ -23,7 +23,7 @@ from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit, first_channel, structure_of
 from qjax._circuit.gates import X
 from qjax._circuit.mixed import DensityMatrix
-from qjax._circuit.values import is_traced
+from qjax._circuit.values import is_traced, is_under_jit
 from qjax._program.program import PackedGate, pack_circuit
 from qjax._readout.final_state import Readout
 
@@ -49,7 +49,7 @@ def simulate(job: Job, operands: list[Array], initial: Array | None, numbers: An
     if rule := general_rule(job, operands, initial, numbers, simulate_compiled):
         return run_general(rule, job, operands, initial, numbers)
     # Outside `jit`, each basis state would compile a program of its own.
-    if _is_one_known_state(initial) and is_traced(lax.iota(np.int32, 1)):
+    if _is_one_known_state(initial) and is_under_jit():
         job, initial = with_start_as_gates(job, initial)
     return simulate_compiled(job, operands, initial, numbers)
 

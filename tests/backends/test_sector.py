@@ -166,6 +166,9 @@ def test_two_fermions_on_sixty_wires(rng):
     hop = qj.PauliSum([(0.25, end + "Z" * 54 + end, range(3, 59)) for end in "XY"])
     found = qj.expval(circuit, [qj.Z(range(n)), hop])
     close(found, [*(1 - 2 * np.diag(density)), density[3, 58]], 1e-5)
+    bits = np.asarray(qj.sample(jax.random.key(0), circuit, 4000))
+    assert (bits.sum(axis=1) == 2).all()
+    close(bits.mean(axis=0), np.diag(density), 0.025)
     with pytest.raises(ValueError, match="needs the state of 60 wires"):
         qj.state(circuit)
     half_filled = qj.Circuit(n, [qj.X(range(0, n, 2)), qj.IsingXY(0.3, qj.chain(n))])
@@ -188,6 +191,16 @@ def test_choice():
     bricks = qj.IsingXY(0.3, qj.chain(20)[::2] + qj.chain(20)[1::2])
     assert backend_of(20, [qj.X((3, 9)), bricks]) == "sector"
     assert backend_of(20, [qj.X((3, 9)), bricks], qj.Z(9)) == "fused"
+
+
+def test_a_known_basis_state_as_initial(in_sector):
+    circuit, initial = qj.Circuit(3, qj.SingleExcitation(0.6, (0, 2))), np.eye(8)[0b011]
+    assert qj.plan(circuit, initial=initial).backend == "sector"
+    expected = np.cos(0.3) * initial + np.sin(0.3) * np.eye(8)[0b110]
+    close(jax.jit(lambda: qj.state(circuit, initial))(), expected)
+    job, _ = choice.Simulation(circuit, initial, np.dtype(complex)).job(backend.Marginals((0,)))
+    for other in 1j * initial, expected:
+        assert choice.with_start_as_gates(job, other)[1] is other
 
 
 def test_rotations_that_do_not_commute_are_not_joined(in_sector):

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -22,6 +21,7 @@ from qjax._backends.sector.basis import Sector
 from qjax._backends.sector.evolve import EvolveSector
 from qjax._backends.sector.frame import bits_of
 from qjax._backends.sector.means import SectorMeans, with_signs
+from qjax._backends.sector.operators import sum_by
 from qjax._backends.sector.recognise import Conserving, recognise
 from qjax._backends.sector.tiles import (
     Layout,
@@ -43,9 +43,10 @@ from qjax._sharding.split import WHOLE
 # On fewer wires a few windows hold the whole circuit, and a batch runs as matmuls.
 _FEWEST_WIRES = 10
 _MOST_AMPLITUDES = 1 << 28  # Indices have 32 bits, and padding adds two sizes of the state to one.
-# The host unrolls loops and builds tables. It may take longer if no other back end can run the job.
-_MOST_UNROLLED, _MOST_TABLE_BYTES = 50_000, 1 << 26
-_PATIENCE = 16
+# The host unrolls loops, and does so for longer if no other back end can run the job.
+_MOST_UNROLLED, _MOST_UNROLLED_IF_NEEDED = 50_000, 1_000_000
+# Between these bounds, tables may take as many bytes as four whole states would.
+_SMALL_TABLES, _LARGEST_TABLES = 1 << 26, 1 << 30
 _MOST_TERMS = 1 << 10  # of a marginal that are added one by one
 
 
@@ -64,7 +65,7 @@ class SectorBackend:
         return plan is not None and (job.program.num_wires > MAX_WIRES or plan.pays())
 
     def check_limits(self, job: Job) -> None:
-        plan, most_bytes = _suited_plan(job), _PATIENCE * _MOST_TABLE_BYTES
+        plan, most_bytes = _suited_plan(job), _LARGEST_TABLES
         fix = "Use fewer particles"
         if plan.sector.size > _MOST_AMPLITUDES:
             reason = f"that has {plan.sector.size:.2g} states, of at most {_MOST_AMPLITUDES:.2g}"
@@ -115,6 +116,9 @@ class _Plan:
         self.excitations = [step.move for step in self.steps if step.move.flip]
         self.sector = Sector(self.excitations, program.occupied)
         self.planes = 2 if any(step.is_imaginary for step in self.steps) else 1
+        self._most_table_bytes = min(
+            max(_SMALL_TABLES, 32 << len(self.lowered.wires)), _LARGEST_TABLES
+        )
         self.levels = in_levels(self.steps)
         self.operands = sorted({step.ref.operand for step in self.steps if step.ref})
 
@@ -137,7 +141,7 @@ class _Plan:
         means = SectorMeans.of(self.readout, self.sector, self.frame, self.planes == 1)
         if means is None or len(self.lowered.wires) > MAX_WIRES:
             return means
-        is_small = means.table_bytes() <= _MOST_TABLE_BYTES
+        is_small = means.table_bytes() <= self._most_table_bytes
         return means if is_small and self.planes * means.time() < self._whole_readout_time else None
 
     @property
@@ -177,7 +181,7 @@ class _Plan:
             return False
         if self.means:
             own += self.planes * self.means.time() - self._whole_readout_time
-        return own < whole and self.table_bytes() <= _MOST_TABLE_BYTES
+        return own < whole and self.table_bytes() <= self._most_table_bytes
 
     @functools.cached_property
     def rule(self) -> EvolveSector:
@@ -213,7 +217,7 @@ def _plan(job: Job) -> _Plan | None:
     if len(lowered.wires) < _FEWEST_WIRES and not is_only_way:
         return None
     unrolled = count_ops(lowered.items) - sum(1 for _ in all_ops(lowered.items))
-    if unrolled > _MOST_UNROLLED * (_PATIENCE if is_only_way else 1):
+    if unrolled > (_MOST_UNROLLED_IF_NEEDED if is_only_way else _MOST_UNROLLED):
         return None
     conserving = recognise(lowered.items, program.num_wires)
     return None if conserving is None else _Plan(job, conserving)
@@ -238,10 +242,10 @@ def outcome_bits(job: Job, wires: Wires) -> tuple[np.ndarray, np.ndarray]:
 
 def _expanded(plan: _Plan, state: Array) -> Array:
     """The planes of the whole state."""
-    places = plan.frame.outcomes(plan.sector.labels(), plan.lowered.wires).astype(np.int32)
-    zeros = jnp.zeros_like(state, shape=(2, 1 << len(plan.lowered.wires)))
-    amplitudes = state.reshape(plan.planes, -1)
-    return zeros.at[: plan.planes, places].set(amplitudes, unique_indices=True).ravel()
+    places = plan.frame.outcomes(plan.sector.labels(), plan.lowered.wires)
+    size = 1 << len(plan.lowered.wires)
+    planes = [sum_by(plane.ravel(), places, size) for plane in state]
+    return jnp.pad(jnp.concatenate(planes), (0, (2 - plan.planes) * size))
 
 
 def _marginals(plan: _Plan, readout: Marginals, state: Array) -> Array:
@@ -251,5 +255,5 @@ def _marginals(plan: _Plan, readout: Marginals, state: Array) -> Array:
     pieces = np.arange(len(outcomes)) // _MOST_TERMS * count + outcomes
     distinct, numbers = np.unique(pieces, return_inverse=True)
     chances = jnp.square(state).sum(axis=0).ravel()
-    by_piece = jax.ops.segment_sum(chances, numbers.astype(np.int32), len(distinct))
-    return jax.ops.segment_sum(fence_anywhere(by_piece), (distinct % count).astype(np.int32), count)
+    by_piece = sum_by(chances, numbers, len(distinct))
+    return sum_by(fence_anywhere(by_piece), distinct % count, count)

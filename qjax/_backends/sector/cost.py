@@ -45,7 +45,7 @@ def whole_state_time(num_wires: int, planes: int, narrow: int, wide: int, phases
         wide: The other excitations, which take a step each.
         phases: The passes of phases.
     """
-    per_amplitude = planes * (narrow * 0.5e-9 + wide * 1e-9 + phases * 1e-9)
+    per_amplitude = planes * (narrow * 0.7e-9 + wide * 1e-9 + phases * 1e-9)
     return (narrow + wide) * 4e-6 + per_amplitude * 2**num_wires
 
 

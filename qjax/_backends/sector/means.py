@@ -14,7 +14,13 @@ from qjax._arrays.xla import HIGHEST, fence_anywhere, take_rows
 from qjax._backends.sector import cost
 from qjax._backends.sector.basis import Sector
 from qjax._backends.sector.frame import Frame, Move, SignForm, Term, bits_of, parities
-from qjax._backends.sector.operators import BlockTables, apply_blocks, build_block, in_blocks
+from qjax._backends.sector.operators import (
+    BlockTables,
+    apply_blocks,
+    build_block,
+    in_blocks,
+    sum_by,
+)
 from qjax._backends.sector.recognise import MOST_FLIPS, MOST_WIDE_TESTS
 from qjax._backends.sector.tiles import diagonal_tables
 from qjax._readout.moments import Means, _own_overlap
@@ -55,13 +61,13 @@ class _MoveSum:
     def amplitudes(self, weights: Array) -> Array:
         moves, words, multiples = self._arrays(weights.dtype)
         shares = multiples * take_rows(weights, words, unique=False)
-        return jax.ops.segment_sum(shares, moves, len(self.moves))
+        return sum_by(shares, moves, len(self.moves))
 
     def by_word(self, by_move: Array, num_words: int) -> Array:
         """The transpose of `amplitudes`."""
         moves, words, multiples = self._arrays(by_move.dtype)
         shares = multiples * take_rows(by_move, moves, unique=False)
-        return jax.ops.segment_sum(shares, words, num_words)
+        return sum_by(shares, words, num_words)
 
 
 class _Split(NamedTuple):
@@ -180,7 +186,7 @@ class SectorMeans:
             if count == 1:
                 values += (weights * means).sum()
             else:
-                values += jax.ops.segment_sum(weights * means, self._owners, count)
+                values += sum_by(weights * means, self._owners, count)
         return values if self._readout.is_list else values[0]
 
     def _diagonal_means(self, state: Array) -> Array:

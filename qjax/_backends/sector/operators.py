@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from qjax._arrays.xla import HIGHEST, fence_anywhere, take_rows
+from qjax._arrays.xla import HIGHEST, fence_anywhere, take_rows, zeros_after
 from qjax._backends.sector import cost
 from qjax._backends.sector.basis import Factor, Links, Sector
 from qjax._backends.sector.frame import Move
@@ -100,7 +100,7 @@ def build_block(sector: Sector, block: Block) -> BlockTables:
 def apply_blocks(blocks: Sequence[BlockTables], amplitudes: Array, state: Array) -> Array:
     """`Σ amplitude · move`, applied to a real state of shape `(rows, columns)`."""
     signed = jnp.stack([amplitudes, -amplitudes], axis=1).ravel()
-    image = jnp.zeros_like(state)
+    image = _zeros_for(state[0] * amplitudes[:1].sum(), state.shape)
     for block in blocks:
         if block.is_on_rows:
             image += _multiply(block, signed, state.T[None])[0].T
@@ -117,13 +117,23 @@ def _add_rows(array: Array, rows: Array | np.ndarray, values: Array) -> Array:
     return array.at[rows].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def _zeros_for(values: Array, shape: tuple[int, ...]) -> Array:
+    """Zeros that are batched and sharded as `values` are, which a scatter of those needs."""
+    return jnp.broadcast_to(zeros_after(lax.stop_gradient(values.ravel()[:1].sum())), shape)
+
+
+def sum_by(values: Array, groups: np.ndarray, count: int) -> Array:
+    """For each of `count` groups, the sum of the `values` that are in it."""
+    return _add_rows(_zeros_for(values, (count,)), groups.astype(np.int32), values)
+
+
 def _multiply(block: BlockTables, signed: Array, vectors: Array) -> Array:
     """Each matrix times its own vectors, which have the shape `(matrices, vectors, strings)`."""
     count, width, size = vectors.shape
     values = take_rows(signed, block.amplitudes, unique=False)
     if block.is_dense:
         places = block.columns * size + block.rows % size
-        transposes = _add_rows(jnp.zeros_like(values, shape=count * size * size), places, values)
+        transposes = sum_by(values, places, count * size * size)
         transposes, vectors = fence_anywhere((transposes.reshape(count, size, size), vectors))
         return jnp.matmul(vectors, transposes, precision=HIGHEST)
 
@@ -137,8 +147,7 @@ def _multiply(block: BlockTables, signed: Array, vectors: Array) -> Array:
         products = values[:, None] * take_rows(by_string, columns, unique=False)
         return _add_rows(image, rows, products), None
 
-    # Under `shard_map`, the sum must vary over the devices from the start, as its terms do.
-    zeros = jnp.zeros_like(by_string * values[0])
+    zeros = _zeros_for(by_string[0] * values[0], by_string.shape)
     image, _ = lax.scan(
         add_piece, zeros, (rows, columns, jnp.pad(values, padding).reshape(pieces, -1))
     )

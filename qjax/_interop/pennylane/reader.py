@@ -13,11 +13,10 @@ import pennylane as qml
 from pennylane.measurements import MeasurementProcess
 from pennylane.tape import QuantumScript
 
-from qjax._arrays.planes import MAX_WIRES
 from qjax._circuit.circuit import Circuit
 from qjax._circuit.gates import Operator
 from qjax._circuit.observables import Observable
-from qjax._circuit.wires import as_width
+from qjax._circuit.wires import MAX_CIRCUIT_WIRES, as_width
 from qjax._interop.pennylane import tapes
 from qjax._interop.pennylane.decomposition import decomposed
 from qjax._interop.pennylane.marginals import through_direct
@@ -94,7 +93,7 @@ def _circuit(tape: QuantumScript, order: Order) -> Circuit:
     operations = decomposed(tape.operations, _WIDEST_PREPARATION, fixed_bits=True)
     places = _places([*tape.wires, *(label for op in operations for label in op.wires)], order)
     width = as_width(
-        1 + max(places.values(), default=0), "The number of wires of the circuit", MAX_WIRES
+        1 + max(places.values(), default=0), "The number of wires of the circuit", MAX_CIRCUIT_WIRES
     )
     checks = Checks()
     instructions = read_instructions(operations, places, bit_names(operations), checks)
