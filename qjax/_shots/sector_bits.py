@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from qjax._arrays.xla import zeros_after
 from qjax._backends.choice import Simulation, simulate_compiled
 from qjax._backends.sector.backend import SectorBackend, SectorChances, outcome_bits
 from qjax._circuit.wires import Wires
@@ -27,6 +28,8 @@ def draw_in_sector(
     digits, possible = draw_bits(key, jnp.pad(chances, (0, (1 << width) - len(chances))), shots)
     drawn = digits @ (1 << np.arange(width, dtype=np.int32)[::-1])
 
-    rows, columns = map(jnp.asarray, outcome_bits(job, wires))
+    # A gather by a sharded batch of draws needs a table that is batched as they are.
+    zero = zeros_after(drawn[0]).astype(np.int8)
+    rows, columns = (zero + table for table in outcome_bits(job, wires))
     bits = rows[drawn // len(columns)] ^ columns[drawn % len(columns)]
     return jnp.where(possible, bits.astype(np.int32), -1), possible

@@ -230,11 +230,8 @@ def test_pennylane_templates(in_sector, rng):
         return qml.state()
 
     tape = qml.tape.make_qscript(circuit)()
-    # Each template has a `BasisState`, which PennyLane would take to prepare the state anew.
-    parts = [part for op in tape.operations for part in op.decomposition()]
-    expected = qml.matrix(qml.tape.QuantumScript(parts), wire_order=wires)[:, 0]
-    (found,) = qml.execute([tape], qml.device("qjax.qubit", wires=6))
-    close(found, expected)
+    ours, theirs = (qml.device(name, wires=6) for name in ("qjax.qubit", "default.qubit"))
+    close(qml.execute([tape], ours), qml.execute([tape], theirs))
 
 
 def test_qiskit_excitations(in_sector):

@@ -79,7 +79,7 @@ class EvolveSector:
                 for vector in vectors
             ]
             values = take_rows(concatenate_many(parts), addresses, unique=False)
-            return values * trailing(self.rates[steps].astype(values.dtype), values.ndim)
+            return values * trailing(jnp.asarray(self.rates[steps], values.dtype), values.ndim)
 
         tables = self.tables(context.target.platform == "cpu")
         return read(tables.phase_steps), read(tables.tile_steps)
@@ -123,7 +123,7 @@ def _sweep(
 
 def _times_i(amplitudes: Array) -> Array:
     """The planes are on axis 2."""
-    signs = trailing(np.array([-1, 1], amplitudes.dtype), amplitudes.ndim - 2)
+    signs = trailing(jnp.array([-1, 1], amplitudes.dtype), amplitudes.ndim - 2)
     return signs * jnp.flip(amplitudes, 2)
 
 

@@ -7,7 +7,7 @@ columns. For a molecule that is a gather of rows and a stack of matmuls, as in f
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -142,7 +142,7 @@ def _multiply(block: BlockTables, signed: Array, vectors: Array) -> Array:
     rows, columns = (np.pad(x, padding).reshape(pieces, -1) for x in (block.rows, block.columns))
     by_string = vectors.mT.reshape(count * size, width)
 
-    def add_piece(image: Array, piece: tuple[Array, Array, Array]) -> tuple[Array, None]:
+    def add_piece(image: Array, piece: Any) -> tuple[Array, None]:
         rows, columns, values = piece
         products = values[:, None] * take_rows(by_string, columns, unique=False)
         return _add_rows(image, rows, products), None
