@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from qjax._arrays.sums import row_products
 from qjax._arrays.xla import HIGHEST, fence_anywhere, take_rows
@@ -27,6 +27,11 @@ from qjax._readout.moments import Means, _own_overlap
 from qjax._readout.observables import Numbers
 
 
+def _unfolded(arrays: Any) -> Any:
+    """`arrays`. If they are constant, XLA would else work on them, slowly, while it compiles."""
+    return fence_anywhere(lax.optimization_barrier(arrays))
+
+
 def with_signs(sector: Sector, form: SignForm, state: Array) -> Array:
     """A state of shape `(planes, rows, columns)`, times the form's sign for each label."""
     rows, columns = sector.rows.strings, sector.columns.strings
@@ -39,7 +44,7 @@ def with_signs(sector: Sector, form: SignForm, state: Array) -> Array:
             right.append(parities(columns, 1 << bit))
     if len(left) == 2 and not left[0].any() and not right[1].any():
         return state
-    left, right = fence_anywhere([np.array(table, state.dtype) for table in (left, right)])
+    left, right = _unfolded([np.array(table, state.dtype) for table in (left, right)])
     exponents = jnp.matmul(left.T, right, precision=HIGHEST).astype(np.int32)
     return jnp.where(exponents[None] & 1 == 1, -state, state)
 
@@ -172,8 +177,7 @@ class SectorMeans:
         count, split = len(self._readout.observables), self._split
         values = jnp.zeros_like(state, shape=count)
         if len(self._rows):
-            # Behind a fence, constant weights are not folded into matrices while XLA compiles.
-            weights = fence_anywhere(numbers.weights(state.dtype))
+            weights = _unfolded(numbers.weights(state.dtype))
             weights = take_rows(weights, self._rows, unique=False)
             means = split.diagonal.by_word(self._diagonal_means(state), len(weights))
             if any(self._blocks):
@@ -190,7 +194,7 @@ class SectorMeans:
         return values if self._readout.is_list else values[0]
 
     def _diagonal_means(self, state: Array) -> Array:
-        tables = fence_anywhere(diagonal_tables(self._sector, list(self._split.diagonal.moves)))
+        tables = _unfolded(diagonal_tables(self._sector, list(self._split.diagonal.moves)))
         rows, columns = (table.astype(state.dtype) for table in tables)
         chances = jnp.square(state).sum(axis=0)
         return (row_products(rows, chances.T) * columns).sum(axis=1)
