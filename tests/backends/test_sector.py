@@ -142,9 +142,9 @@ def test_batch_loop_and_second_derivative(in_sector, rng):
         return jax.vmap(model, (None, 0))(weights, xs).sum()
 
     weights, direction = rng.normal(size=(2, 2))
-    gradient, change = jax.jit(lambda w: jax.jvp(jax.grad(loss), (w,), (direction,)))(weights)
+    oracle.check_gradient(loss, reference, weights)
+    _, change = jax.jit(lambda w: jax.jvp(jax.grad(loss), (w,), (direction,)))(weights)
     slope = functools.partial(oracle.differences, reference, step=1e-3)
-    close(gradient, slope(weights), 1e-8)
     close(
         change, (slope(weights + 1e-4 * direction) - slope(weights - 1e-4 * direction)) / 2e-4, 1e-5
     )
@@ -174,6 +174,19 @@ def test_two_fermions_on_sixty_wires(rng):
     half_filled = qj.Circuit(n, [qj.X(range(0, n, 2)), qj.IsingXY(0.3, qj.chain(n))])
     with pytest.raises(ValueError, match="fewer particles"):
         qj.expval(half_filled, qj.Z(range(n)))
+
+
+def test_a_sharded_batch_stays_sharded(in_sector):
+    def results(angle):
+        circuit = qj.Circuit(24, [qj.X((0, 1)), qj.IsingXY(angle, [(0, 2), (1, 3)])])
+        hops = [qj.X(0) @ qj.X(2), qj.X(0) @ qj.X(2) @ qj.Y(1) @ qj.Y(3)]
+        bits = qj.sample(jax.random.key(0), circuit, 2)
+        return qj.expval(circuit, hops), qj.probs(circuit, 0), qj.variance(circuit, hops), bits
+
+    mesh = jax.make_mesh((2,), ("batch",), (jax.sharding.AxisType.Explicit,))
+    angles = jax.device_put(np.ones(4), jax.NamedSharding(mesh, jax.P("batch")))
+    for found in jax.jit(jax.vmap(results)).trace(angles).jaxpr.out_avals:
+        assert found.sharding.spec[0] == "batch"
 
 
 def test_choice():

@@ -148,28 +148,28 @@ def _apply_tile(
     gathered = target.isolate(gathered)
     # Arithmetic vectorises along the last axis. Without a batch, the pairs take its place.
     copies, planes, *batch = row
-    if batch:
+    is_transposed = not batch and copies * planes > 1
+    if is_transposed:
+        by_column = target.isolate([each.reshape(len(signs), -1).T for each in gathered])
+        first, second = (each.reshape(1, *row, -1) for each in by_column)
+    else:
         first, second = (each.reshape(len(signs), *row) for each in gathered)
         signs = trailing(signs, first.ndim)
-    else:
-        first, second = target.isolate([each.reshape(len(signs), -1).T for each in gathered])
-        first, second = first.reshape(1, *row, -1), second.reshape(1, *row, -1)
 
     # These are the two ends of Jψ.
     to_first, to_second = signs * second, -signs * first
     if planes == 2:
         to_first = jnp.where(is_imaginary, _times_i(to_first), to_first)
         to_second = jnp.where(is_imaginary, -_times_i(to_second), to_second)
-    turned = [cos * first + sin * to_first, cos * second + sin * to_second]
-    if not batch:
-        turned = [each.reshape(copies * planes, -1).T for each in target.isolate(turned)]
+    turned = target.isolate([cos * first + sin * to_first, cos * second + sin * to_second])
+    if is_transposed:
+        turned = target.isolate([each.reshape(copies * planes, -1).T for each in turned])
     turned = [each.reshape(gathered[0].shape) for each in turned]
 
     slope = None
     if copies == 2:
         overlaps = first[:, 1] * to_first[:, 0] + second[:, 1] * to_second[:, 0]
         slope = target.isolate(overlaps).sum(axis=(0, 1)) if batch else overlaps.sum()
-    turned, slope = target.isolate((turned, slope))
     for end, values in zip(ends, turned):
         state = state.at[end].set(
             values, mode="drop", unique_indices=True, wrap_negative_indices=False
