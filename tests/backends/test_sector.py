@@ -127,7 +127,7 @@ def test_batch_loop_and_second_derivative(in_sector, rng):
             ]
 
         circuit = qj.Circuit(4, [qj.X((0, 2)), qj.repeat(layer, weights), qj.CPhase(x[1], (0, 1))])
-        return qj.expval(circuit, weights[0] * qj.X(1) @ qj.Y(3) + qj.Z(0))
+        return qj.expval(circuit, [weights[0] * qj.X(1) @ qj.Y(3), qj.Z(0)]).sum()
 
     def reference(weights):
         specs = [Spec("X", (0,)), Spec("X", (2,))]
@@ -181,7 +181,7 @@ def test_a_sharded_batch_stays_sharded(in_sector):
         circuit = qj.Circuit(24, [qj.X((0, 1)), qj.IsingXY(angle, [(0, 2), (1, 3)])])
         hops = [qj.X(0) @ qj.X(2), qj.X(0) @ qj.X(2) @ qj.Y(1) @ qj.Y(3)]
         bits = qj.sample(jax.random.key(0), circuit, 2)
-        return qj.expval(circuit, hops), qj.probs(circuit, 0), qj.variance(circuit, hops), bits
+        return qj.expval(circuit, hops), qj.probs(circuit, 0), qj.state(circuit), bits
 
     mesh = jax.make_mesh((2,), ("batch",), (jax.sharding.AxisType.Explicit,))
     angles = jax.device_put(np.ones(4), jax.NamedSharding(mesh, jax.P("batch")))

@@ -1,8 +1,9 @@
 """Means of sums of words, read in the sector. A word's part that leaves the sector adds nothing."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,8 @@ from jax import Array, lax
 
 from qjax._arrays.sums import row_products
 from qjax._arrays.xla import HIGHEST, fence_anywhere, take_rows
+from qjax._autodiff.primitive import run_rule
+from qjax._autodiff.rule import Context
 from qjax._backends.sector import cost
 from qjax._backends.sector.basis import Sector
 from qjax._backends.sector.frame import Frame, Move, SignForm, Term, bits_of, parities
@@ -113,6 +116,43 @@ def _fermionic_gauge(sector: Sector, frame: Frame) -> SignForm:
     return gauge
 
 
+@dataclass(frozen=True)
+class _WordMeans:
+    """The `Rule` for each word's mean, given `image(state, weights)`, which applies their sum."""
+
+    image: Callable[[Array, Array], Array]
+    num_words: int
+
+    is_linear: ClassVar[bool] = False
+
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [(self.num_words,)]
+
+    def forward(self, context: Context, operands: Sequence[Array]) -> list[Array]:
+        def means(state: Array) -> Array:
+            # The sum's mean is linear in the weights, so its gradient has each word's own.
+            zeros = jnp.zeros_like(state, shape=self.num_words)
+            return jax.grad(lambda weights: (state * self.image(state, weights)).sum())(zeros)
+
+        return [_over_batch(means, context)(*operands)]
+
+    def backward(
+        self,
+        context: Context,
+        operands: Sequence[Array],
+        outputs: Any,
+        cotangent: Array,
+        wanted: Any,
+    ) -> list[Array]:
+        return [2 * _over_batch(self.image, context)(*operands, cotangent)]
+
+
+def _over_batch(function: Callable[..., Array], context: Context) -> Callable[..., Array]:
+    for _ in context.batch:
+        function = jax.vmap(function, in_axes=-1, out_axes=-1)
+    return function
+
+
 class SectorMeans:
     """Reads out `Means`. It builds no table until it is called."""
 
@@ -185,8 +225,7 @@ class SectorMeans:
                 if count == 1:
                     values += _own_overlap(self._image, state, weights)
                 else:
-                    # The overlap is linear in the weights, so its gradient has each word's mean.
-                    means += jax.grad(lambda w: (state * self._image(state, w)).sum())(0 * weights)
+                    means += run_rule(_WordMeans(self._image, len(weights)), state)
             if count == 1:
                 values += (weights * means).sum()
             else:
