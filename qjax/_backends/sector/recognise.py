@@ -135,7 +135,7 @@ class _Reader:
 
 
 def _is_z_or_cz(action: Rotation) -> bool:
-    if not action.fixed or len(action.terms) > 1:
+    if not action.fixed or len(action.terms) != 1:
         return False
     angle, word = action.terms[0]
     return abs(angle) == math.pi and word in ("1", "11")
