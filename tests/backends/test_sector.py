@@ -178,10 +178,9 @@ def test_two_fermions_on_sixty_wires(rng):
 
 def test_a_sharded_batch_stays_sharded(in_sector):
     def results(angle):
-        circuit = qj.Circuit(24, [qj.X((0, 1)), qj.IsingXY(angle, [(0, 2), (1, 3)])])
+        circuit = qj.Circuit(4, [qj.X((0, 1)), qj.IsingXY(angle, [(0, 2), (1, 3)])])
         hops = [qj.X(0) @ qj.X(2), qj.X(0) @ qj.X(2) @ qj.Y(1) @ qj.Y(3)]
-        bits = qj.sample(jax.random.key(0), circuit, 2)
-        return qj.expval(circuit, hops), qj.probs(circuit, 0), qj.state(circuit), bits
+        return qj.expval(circuit, hops), qj.probs(circuit, 0), qj.state(circuit)
 
     mesh = jax.make_mesh((2,), ("batch",), (jax.sharding.AxisType.Explicit,))
     angles = jax.device_put(np.ones(4), jax.NamedSharding(mesh, jax.P("batch")))

@@ -71,14 +71,16 @@ class SectorBackend:
             reason = f"that has {plan.sector.size:.2g} states, of at most {_MOST_AMPLITUDES:.2g}"
         elif len(plan.expanded_wires) > MAX_WIRES:
             reason = f"this result needs the state of {len(plan.expanded_wires)} wires"
-            fix = f"Use sample, probs of at most {MAX_WIRES} wires, or expval of Pauli words"
+            fix = (
+                f"Use sample, probs of at most {MAX_WIRES} wires, or an exact expval of Pauli words"
+            )
         elif (needed := plan.table_bytes()) > most_bytes:
             reason = f"its tables take {needed / 2**30:.1f} GiB, of at most {most_bytes / 2**30:g}"
         else:
             return
         raise ValueError(
             f"The circuit has {job.program.num_wires} wires, but at most {MAX_WIRES} can be "
-            f"indexed on one device. It could run in its sector, but {reason}. {fix}, or pass "
+            f"indexed on one device. It could run in its sector, but {reason}. {fix}. Or pass "
             "mesh= to split the state over several devices."
         )
 
