@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.catalogue import NAMES, named
 from benchmarks.timing import time_isolated
 from benchmarks.unseen import draw
 from benchmarks.workloads import STANDARD
@@ -91,7 +92,7 @@ def plot(results, path):
 
 def main(argv=None):
     parser = argparse.ArgumentParser(prog="python -m benchmarks.compare", description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=STANDARD, default=[])
+    parser.add_argument("--workloads", nargs="+", choices=NAMES, default=[])
     parser.add_argument(
         "--draws", nargs="+", type=int, default=[], help="seeds of random workloads"
     )
@@ -107,7 +108,7 @@ def main(argv=None):
     print("| Workload | Simulator | ms | Speed-up | First call, s | Peak MiB | Difference |")
     print("|---|---|--:|--:|--:|--:|--:|")
     results, agreed = {}, True
-    for workload in [*map(STANDARD.get, names), *map(draw, options.draws)]:
+    for workload in [*map(named, names), *map(draw, options.draws)]:
         results[workload.name] = {
             name: time_isolated(functools.partial(load, name), workload, options.task, **limits)
             for name in options.simulators

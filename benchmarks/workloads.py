@@ -34,6 +34,15 @@ class Gate(NamedTuple):
     word: str
 
 
+@dataclass(frozen=True, eq=False)
+class Molecule:
+    """Integrals over spatial orbitals, in the chemists' order."""
+
+    electrons: int
+    one_body: np.ndarray
+    two_body: np.ndarray
+
+
 @dataclass(frozen=True)
 class Workload:
     """`prefix`, then `blocks`, a row of weights each. The loss is the batch mean of `terms`."""
@@ -46,6 +55,11 @@ class Workload:
     terms: tuple  # (coefficient, word, wires)
     amplitude_inputs: bool = False
     as_vector: bool = False  # whether a model would read the terms out one by one
+    molecule: Molecule | None = None  # whose Hamiltonian `terms` is
+
+    @property
+    def is_uccsd(self):
+        return self.blocks[0][0].name == "FermionicExcitation"
 
     @property
     def row_size(self):
@@ -134,6 +148,18 @@ def qaoa(n=20, depth=6):
     block = (Layer("IsingZZ", edges, "shared"), Layer("RX", singles(n), "shared"))
     cut = tuple((0.5, "ZZ", edge) for edge in edges)
     return Workload("qaoa", n, 1, (Layer("H", singles(n)),), (block,) * depth, cut)
+
+
+def real(n=18, depth=8):
+    block = (Layer("RY", singles(n)), Layer("CNOT", ring(n)))
+    return Workload("real", n, 1, (), (block,) * depth, ising(n))
+
+
+def real_amplitudes(n=16, depth=3):
+    """Qiskit's `real_amplitudes` with its defaults, among them the reversed chain of CNOTs."""
+    rotations = Layer("RY", singles(n))
+    blocks = ((rotations, Layer("CNOT", chain(n)[::-1])),) * depth
+    return Workload("real_amplitudes", n, 1, (), (*blocks, (rotations,)), ising(n))
 
 
 STANDARD = {

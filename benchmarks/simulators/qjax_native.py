@@ -29,6 +29,10 @@ def _layers(block, x, row):
 
 
 def circuit(workload, weights, x, use_repeat=False):
+    if workload.is_uccsd:
+        moves = [gate.wires for gate in workload.gates() if gate.angles]
+        wires, electrons = range(workload.wires), workload.molecule.electrons
+        return qj.Circuit(workload.wires, qj.templates.uccsd(weights[0], wires, electrons, moves))
     if use_repeat:
         blocks = qj.repeat(functools.partial(_layers, workload.blocks[0], x), weights)
     else:
