@@ -1,8 +1,6 @@
 """Times qjax beside other simulators, each in a process of its own, and checks that they agree."""
 
 import argparse
-import functools
-import importlib
 import statistics
 import sys
 from pathlib import Path
@@ -10,35 +8,34 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.catalogue import NAMES, named
-from benchmarks.timing import time_isolated
+from benchmarks.race import SIMULATORS, Race, add_options
 from benchmarks.unseen import draw
 from benchmarks.workloads import STANDARD
 
-SIMULATORS = {
-    "qjax": ("qjax_native", {}),
-    "qjax-repeat": ("qjax_native", {"use_repeat": True}),
-    "default.qubit": ("pennylane_default", {}),
-    "lightning": ("pennylane_lightning", {}),
-    "tensorcircuit": ("tensorcircuit_peer", {}),
-    "qulacs": ("qulacs_peer", {}),
-    "fastqml": ("fastqml_peer", {}),
-    "plain-jax": ("gate_by_gate", {}),
-}
 TASKS = ("gradient", "expval", "state", "probs", "sample", "unitary")
-
-
-def load(simulator):
-    module, options = SIMULATORS[simulator]
-    prepare = importlib.import_module(f"benchmarks.simulators.{module}").prepare
-    return functools.partial(prepare, **options)
+TOLERANCE = 1e-3
 
 
 def disagreement(task, result, reference):
-    """The largest difference, relative to the largest entry or to 1. Shots are not compared."""
+    """The largest difference, relative to the largest entry, or for a loss to at least 1.
+
+    Shots are not compared.
+    """
     if task == "sample":
         return 0.0
     pairs = zip(result, reference) if task == "gradient" else [(result, reference)]
-    return max(np.abs(np.ravel(a) - np.ravel(b)).max() / max(1, np.abs(b).max()) for a, b in pairs)
+    least = 1 if task in ("gradient", "expval") else 0
+    errors = [
+        np.abs(np.ravel(a) - np.ravel(b)).max() / max(least, np.abs(b).max()) for a, b in pairs
+    ]
+    return float(np.max(errors))
+
+
+def differences(timings, task):
+    """How far each simulator that ran is from the first of them."""
+    results = {name: timing.result for name, timing in timings.items() if not timing.failure}
+    reference = next(iter(results.values()), None)
+    return {name: disagreement(task, result, reference) for name, result in results.items()}
 
 
 def speedups(timings):
@@ -50,22 +47,20 @@ def speedups(timings):
 
 def report(name, timings, task):
     """Prints a workload's rows, and returns whether every simulator agreed with the first."""
-    reference = next((t.result for t in timings.values() if not t.failure), None)
-    ratios, agreed = speedups(timings), True
+    ratios, errors = speedups(timings), differences(timings, task)
     for simulator, timing in timings.items():
         cells = [timing.failure, "", "", "", ""]
         if not timing.failure:
-            error = disagreement(task, timing.result, reference)
-            agreed &= error < 1e-3
+            error = errors[simulator]
             cells = [
                 f"{timing.seconds * 1e3:,.2f}",
                 f"{ratios[simulator]:.1f}x" if simulator in ratios else "",
                 f"{timing.first_call:.1f}",
                 f"{timing.peak_bytes / 2**20:,.0f}",
-                f"{error:.0e}" + " DISAGREES" * (not error < 1e-3),
+                f"{error:.0e}" + ("" if error < TOLERANCE else " DISAGREES"),
             ]
         print("|", " | ".join([name, simulator, *cells]), "|", flush=True)
-    return agreed
+    return all(error < TOLERANCE for error in errors.values())
 
 
 def plot(results, path):
@@ -77,7 +72,7 @@ def plot(results, path):
         1, 3, sharey=True, figsize=(11, 1.4 + 0.4 * len(results)), layout="constrained"
     )
     for axis, (field, scale, label) in zip(axes, panels):
-        for simulator, marker in zip(SIMULATORS, "oDs^vP*X"):
+        for simulator, marker in zip(SIMULATORS, "oDd.<>P*hps^vX"):
             timings = [each.get(simulator) for each in results.values()]
             values = [getattr(t, field) * scale if t and not t.failure else np.nan for t in timings]
             label_if_ran = None if np.isnan(values).all() else simulator
@@ -86,7 +81,7 @@ def plot(results, path):
         axis.xaxis.set_minor_formatter(ticker.NullFormatter())
         axis.grid(alpha=0.3)
     axes[0].invert_yaxis()
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=8)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=7)
     figure.savefig(path, dpi=110)
 
 
@@ -98,21 +93,18 @@ def main(argv=None):
     )
     parser.add_argument("--simulators", nargs="+", choices=SIMULATORS, default=list(SIMULATORS))
     parser.add_argument("--task", choices=TASKS, default="gradient")
-    parser.add_argument("--time-limit", type=float, default=180, help="seconds, for each run")
-    parser.add_argument("--memory-limit", type=float, default=12, help="GiB, for each run")
+    add_options(parser)
     parser.add_argument("--plot", type=Path, default="benchmark.png", help="needs matplotlib")
     options = parser.parse_args(argv)
     names = options.workloads or ([] if options.draws else STANDARD)
-    limits = {"time_limit": options.time_limit, "memory_limit": options.memory_limit * 2**30}
+    race = Race(options)
 
     print("| Workload | Simulator | ms | Speed-up | First call, s | Peak MiB | Difference |")
     print("|---|---|--:|--:|--:|--:|--:|")
     results, agreed = {}, True
     for workload in [*map(named, names), *map(draw, options.draws)]:
-        results[workload.name] = {
-            name: time_isolated(functools.partial(load, name), workload, options.task, **limits)
-            for name in options.simulators
-        }
+        results[workload.name] = race.run(options.simulators, workload, options.task)
+        race.close()
         agreed &= report(workload.name, results[workload.name], options.task)
 
     if ratios := [r["qjax"] for r in map(speedups, results.values()) if "qjax" in r]:

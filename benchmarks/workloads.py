@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-SHOTS = 1000
 ANGLES = {"Rot": 3, **dict.fromkeys(["H", "X", "CNOT", "CZ", "SWAP", "Toffoli"], 0)}
 
 
@@ -42,6 +41,12 @@ class Molecule:
     one_body: np.ndarray
     two_body: np.ndarray
 
+    @property
+    def mean_energy(self):
+        """Over all basis states. It is the constant that the Hamiltonian's words leave out."""
+        coulomb, exchange = np.einsum("ppqq", self.two_body), np.einsum("pqqp", self.two_body)
+        return np.trace(self.one_body) + coulomb / 2 - exchange / 4
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -56,6 +61,7 @@ class Workload:
     amplitude_inputs: bool = False
     as_vector: bool = False  # whether a model would read the terms out one by one
     molecule: Molecule | None = None  # whose Hamiltonian `terms` is
+    shots: int = 1000
 
     @property
     def is_uccsd(self):
@@ -77,6 +83,15 @@ class Workload:
         if self.amplitude_inputs:
             data /= np.linalg.norm(data, axis=1, keepdims=True)
         return weights.astype(np.float32), data.astype(np.float32)
+
+    def angles_by_sample(self):
+        """For each sample, the numbers that a `Gate`'s indices point to."""
+        weights, data = self.inputs()
+        return [[*weights.ravel().tolist(), *x.tolist()] for x in data]
+
+    def refuse_uccsd(self):
+        if self.is_uccsd:
+            raise NotImplementedError("UCCSD is left to the simulators that are made for it")
 
     def gates(self):
         row_size = self.row_size

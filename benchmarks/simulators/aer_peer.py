@@ -10,6 +10,7 @@ from qiskit_aer import AerSimulator, noise
 from benchmarks.simulators.paulis import pauli_rotations
 
 _GATES = {"H": "h", "CNOT": "cx", "CZ": "cz", "IsingXX": "rxx", "IsingYY": "ryy", "IsingZZ": "rzz"}
+_GATES |= {"X": "x", "Toffoli": "ccx"}
 _GATES |= {name: name.lower() for name in ("RX", "RY", "RZ", "CRX", "CRY", "CRZ")}
 _CHANNELS = {
     "DepolarizingChannel": lambda p: noise.depolarizing_error(4 * p / 3, 1),
@@ -20,7 +21,7 @@ _CHANNELS = {
 }
 
 
-def _circuit(workload, angles):
+def qiskit_circuit(workload, angles):
     circuit = QuantumCircuit(workload.wires)
     for gate in workload.gates():
         if gate.name in _CHANNELS:
@@ -44,7 +45,7 @@ def prepare(workload, task):
         method="density_matrix", precision="single", max_parallel_experiments=0
     )
     # The weights are bound before the timed call, which can only favour Aer.
-    circuit = _circuit(workload, [*weights.ravel().tolist(), *features])
+    circuit = qiskit_circuit(workload, [*weights.ravel().tolist(), *features])
     circuit = transpile(circuit, simulator, optimization_level=1)
     terms = [(word, wires, coefficient) for coefficient, word, wires in workload.terms]
     observable = SparsePauliOp.from_sparse_list(terms, workload.wires)

@@ -5,6 +5,8 @@ import functools
 import jax
 import jax.numpy as jnp
 
+from benchmarks.simulators.paulis import sparse_matrix
+
 
 def run_to_end(function, *arguments):
     return jax.block_until_ready(function(*arguments))
@@ -13,6 +15,14 @@ def run_to_end(function, *arguments):
 def list_angles(workload, weights, x):
     """The weights and then the features. In one array, every weight would be per-sample."""
     return [*jnp.unstack(weights.ravel()), *([] if workload.amplitude_inputs else jnp.unstack(x))]
+
+
+def sparse_energy(workload):
+    """The function from a state to the observable's mean."""
+    from jax.experimental import sparse
+
+    matrix = sparse.BCOO.from_scipy_sparse(sparse_matrix(workload))
+    return lambda state: jnp.vdot(state, matrix @ state).real
 
 
 def jitted_call(workload, task, one_sample):

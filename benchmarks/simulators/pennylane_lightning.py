@@ -3,8 +3,8 @@
 import numpy as np
 import pennylane as qml
 
+from benchmarks.simulators.paulis import has_many_words, sparse_matrix
 from benchmarks.simulators.pennylane_ops import hamiltonian, measurement
-from benchmarks.workloads import SHOTS
 
 
 def _adjoint_ready(gate, angles):
@@ -25,11 +25,16 @@ def _adjoint_ready(gate, angles):
 
 
 def prepare(workload, task):
+    workload.refuse_uccsd()
     if task == "unitary":
         raise NotImplementedError("it has no such call")
     weights, data = workload.inputs()
     device = qml.device("lightning.qubit", wires=workload.wires, c_dtype=np.complex64)
-    measured = [measurement(workload, task, hamiltonian(workload))]
+    if has_many_words(workload):
+        observable = qml.SparseHamiltonian(sparse_matrix(workload), range(workload.wires))
+    else:
+        observable = hamiltonian(workload)
+    measured = [measurement(workload, task, observable)]
     tapes, trained = [], []
     for x in data:
         angles = np.concatenate([weights.ravel(), x])
@@ -38,7 +43,7 @@ def prepare(workload, task):
         indices = [weights.size] * len(start) + [i for _, i in pairs if i is not None]
         trainable = [position for position, index in enumerate(indices) if index < weights.size]
         trained = [indices[position] for position in trainable]
-        shots = SHOTS if task == "sample" else None
+        shots = workload.shots if task == "sample" else None
         operations = start + [op for op, _ in pairs]
         tapes.append(qml.tape.QuantumScript(operations, measured, shots, trainable))
     config = qml.devices.ExecutionConfig(gradient_method="adjoint", use_device_gradient=True)

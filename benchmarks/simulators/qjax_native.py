@@ -6,8 +6,7 @@ import jax
 import numpy as np
 
 import qjax as qj
-from benchmarks.simulators.jitted import jitted_call
-from benchmarks.workloads import SHOTS
+from benchmarks.simulators.jitted import jitted_call, run_to_end
 
 
 def _layers(block, x, row):
@@ -40,23 +39,40 @@ def circuit(workload, weights, x, use_repeat=False):
     return qj.Circuit(workload.wires, [_layers(workload.prefix, x, None), blocks])
 
 
-def prepare(workload, task, use_repeat=False):
+def _run(workload, task, source, initial, key):
+    if task == "unitary":
+        return qj.unitary(source)
+    if task == "sample":
+        return qj.sample(key, source, workload.shots, initial=initial)
+    if task in ("state", "probs"):
+        return getattr(qj, task)(source, initial=initial)
+    if workload.as_vector:
+        each = [qj.PauliSum([(1.0, *term[1:])]) for term in workload.terms]
+        coefficients = np.array([term[0] for term in workload.terms], np.float32)
+        return qj.expval(source, each, initial=initial) @ coefficients
+    return qj.expval(source, qj.PauliSum(workload.terms), initial=initial)
+
+
+def _eager_call(workload, task):
+    """Outside `jit`, with the circuit built beforehand, as the peers' are."""
+    if task in ("gradient", "expval") or (workload.batch > 1 and not workload.amplitude_inputs):
+        raise NotImplementedError("it is timed on the forward jobs of one circuit")
+    weights, data = workload.inputs()
+    source = circuit(workload, weights, data[0])
+    initial = jax.device_put(data) if workload.amplitude_inputs else None
+    return functools.partial(run_to_end, _run, workload, task, source, initial, jax.random.key(0))
+
+
+def prepare(workload, task, use_repeat=False, eager=False):
     if use_repeat and not workload.is_periodic:
         raise NotImplementedError("its layers differ")
+    if eager:
+        return _eager_call(workload, task)
 
     def one_sample(weights, x):
         source = circuit(workload, weights, x, use_repeat)
         initial = x if workload.amplitude_inputs else None
-        if task == "unitary":
-            return qj.unitary(source)
-        if task == "sample":
-            return qj.sample(jax.random.key(0), source, SHOTS, initial=initial)
-        if task in ("state", "probs"):
-            return getattr(qj, task)(source, initial=initial)
-        if workload.as_vector:
-            each = [qj.PauliSum([(1.0, *term[1:])]) for term in workload.terms]
-            coefficients = np.array([term[0] for term in workload.terms], np.float32)
-            return qj.expval(source, each, initial=initial) @ coefficients
-        return qj.expval(source, qj.PauliSum(workload.terms), initial=initial)
+        key = jax.random.key(0) if task == "sample" else None
+        return _run(workload, task, source, initial, key)
 
     return jitted_call(workload, task, one_sample)

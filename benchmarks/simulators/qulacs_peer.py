@@ -4,7 +4,6 @@ import numpy as np
 import qulacs
 
 from benchmarks.simulators.paulis import pauli_rotations
-from benchmarks.workloads import SHOTS
 
 
 def _circuit(workload):
@@ -28,6 +27,7 @@ def _circuit(workload):
 
 
 def prepare(workload, task):
+    workload.refuse_uccsd()
     if task == "unitary" or (task == "gradient" and workload.amplitude_inputs):
         raise NotImplementedError("it has no such call")
     weights, data = workload.inputs()
@@ -55,7 +55,7 @@ def prepare(workload, task):
         "expval": lambda: observable.get_expectation_value(state),
         "state": state.get_vector,
         "probs": lambda: np.abs(state.get_vector()) ** 2,
-        "sample": lambda: state.sampling(SHOTS),
+        "sample": lambda: state.sampling(workload.shots),
     }[task]
 
     def call():

@@ -6,8 +6,8 @@ import numpy as np
 import tensorcircuit as tc
 
 from benchmarks.simulators.gate_by_gate import gate_matrix
-from benchmarks.simulators.jitted import jitted_call, list_angles
-from benchmarks.workloads import SHOTS
+from benchmarks.simulators.jitted import jitted_call, list_angles, sparse_energy
+from benchmarks.simulators.paulis import has_many_words
 
 tc.set_backend("jax")
 tc.set_dtype("complex64")
@@ -17,6 +17,8 @@ _NAMES = {"IsingXX": "rxx", "IsingYY": "ryy", "IsingZZ": "rzz"}
 
 def _energy(workload):
     """Z words as one vector of eigenvalues; otherwise a sparse matrix where it fits."""
+    if has_many_words(workload):
+        return sparse_energy(workload)
     n, terms = workload.wires, workload.terms
     diagonal = np.zeros(2**n, np.float32)
     index = np.arange(2**n)
@@ -43,6 +45,7 @@ def _energy(workload):
 
 
 def prepare(workload, task):
+    workload.refuse_uccsd()
     energy = _energy(workload) if task in ("gradient", "expval") else None
 
     def one_sample(weights, x):
@@ -60,7 +63,7 @@ def prepare(workload, task):
         if task == "sample":
             key = jax.random.key(0)
             return circuit.sample(
-                SHOTS, allow_state=True, format="sample_bin", random_generator=key
+                workload.shots, allow_state=True, format="sample_bin", random_generator=key
             )
         if energy:
             return energy(circuit.state())
