@@ -1,9 +1,11 @@
-"""`lightning.qubit` in complex64, with its tapes built beforehand and handed to the device."""
+"""`lightning.qubit` in complex64, with its tapes built beforehand and handed to the device.
+
+It takes a long Hamiltonian word by word, since it would copy a sparse matrix in every call.
+"""
 
 import numpy as np
 import pennylane as qml
 
-from benchmarks.simulators.paulis import has_many_words, sparse_matrix
 from benchmarks.simulators.pennylane_ops import hamiltonian, measurement
 
 
@@ -30,11 +32,7 @@ def prepare(workload, task):
         raise NotImplementedError("it has no such call")
     weights, data = workload.inputs()
     device = qml.device("lightning.qubit", wires=workload.wires, c_dtype=np.complex64)
-    if has_many_words(workload):
-        observable = qml.SparseHamiltonian(sparse_matrix(workload), range(workload.wires))
-    else:
-        observable = hamiltonian(workload)
-    measured = [measurement(workload, task, observable)]
+    measured = [measurement(workload, task, hamiltonian(workload))]
     tapes, trained = [], []
     for x in data:
         angles = np.concatenate([weights.ravel(), x])

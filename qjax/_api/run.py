@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, SupportsIndex, cast
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
 from jax.typing import ArrayLike, DTypeLike
 
 from qjax._api.arguments import Initial, Source, check_source, mixed_state_error
+from qjax._api.outputs import OutputsLike, measured_outputs
 from qjax._arrays.planes import MAX_WIRES
 from qjax._backends.choice import Simulation
+from qjax._caching import bounded_jit
 from qjax._circuit.actions import NO_BASIS
 from qjax._circuit.circuit import Circuit, check_circuit, refuse_channels
 from qjax._circuit.gates import I
-from qjax._circuit.measurements import as_bit_names
 from qjax._circuit.wires import (
     MAX_CIRCUIT_WIRES,
     WiresLike,
     as_wires,
     check_in_range,
-    is_sequence,
 )
-from qjax._dynamic.methods import Output, choose_method, is_dynamic, make_static
+from qjax._dynamic.methods import choose_method, is_dynamic, make_static
 from qjax._readout.amplitudes import Amplitudes, ReducedDensity
 from qjax._readout.moments import Means, Variances
 from qjax._readout.observables import (
@@ -40,8 +38,6 @@ from qjax._shots.trajectories import average_trajectories
 
 if TYPE_CHECKING:
     from jaxtyping import Complex, Float
-
-OutputsLike = WiresLike | str | Iterable[SupportsIndex | str]
 
 
 def state(
@@ -92,8 +88,13 @@ def unitary(
             f"unitary takes at most {MAX_WIRES // 2} wires, but circuit has {circuit.num_wires}. "
             "Apply it to the states that you need with state(circuit, initial=...)."
         )
-    basis = jnp.eye(1 << circuit.num_wires, dtype=bool)
-    return state(circuit, basis, dtype=dtype, precision=precision).T
+    return state(circuit, _basis_states(circuit.num_wires), dtype=dtype, precision=precision).T
+
+
+@bounded_jit(0)
+def _basis_states(num_wires: int) -> Array:
+    """Outside `jit`, `jnp.eye` would compile and launch each of its operations apart."""
+    return jnp.eye(1 << num_wires, dtype=bool)
 
 
 def _moments(
@@ -194,23 +195,6 @@ def variance(
         readout = readout.without_offsets()
     found = simulation.run(readout, measured, numbers)
     return found if is_list else found[..., 0]
-
-
-def measured_outputs(wires: OutputsLike | None, num_wires: int) -> tuple[Output, ...]:
-    """Wires, and among them the names of bits."""
-    if wires is None:
-        return tuple(range(num_wires))
-    if isinstance(wires, Array) or (isinstance(wires, np.ndarray) and wires.dtype.kind != "U"):
-        items = as_wires(wires, "the measurement")
-    else:
-        items = tuple(cast(Any, wires)) if is_sequence(wires) else (wires,)
-    names = iter(
-        as_bit_names([item for item in items if isinstance(item, str)], "The measured bits")
-    )
-    chosen = as_wires([item for item in items if not isinstance(item, str)], "the measurement")
-    check_in_range(chosen, num_wires, "The measurement")
-    numbers = iter(chosen)
-    return tuple(next(names if isinstance(item, str) else numbers) for item in items)
 
 
 def probs(

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from jax.typing import ArrayLike, DTypeLike
 
 from qjax._api.arguments import Initial, Source, check_source
-from qjax._api.run import OutputsLike, measured_outputs
+from qjax._api.outputs import OutputsLike, measured_outputs
 from qjax._circuit.values import as_bits, check_key, is_traced
 from qjax._circuit.wires import as_count
 from qjax._dynamic.methods import choose_method, is_cheaper_by_shots
