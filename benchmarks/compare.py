@@ -72,7 +72,7 @@ def plot(results, path):
         1, 3, sharey=True, figsize=(11, 1.4 + 0.4 * len(results)), layout="constrained"
     )
     for axis, (field, scale, label) in zip(axes, panels):
-        for simulator, marker in zip(SIMULATORS, "oDd.<>P*hps^vX"):
+        for simulator, marker in zip(SIMULATORS, "oDd.<>P*hps^v1X"):
             timings = [each.get(simulator) for each in results.values()]
             values = [getattr(t, field) * scale if t and not t.failure else np.nan for t in timings]
             label_if_ran = None if np.isnan(values).all() else simulator

@@ -14,7 +14,7 @@ from benchmarks.worker import Stopped, Worker
 
 
 class Simulator(NamedTuple):
-    module: str
+    module: str  # relative to `benchmarks.simulators`
     packages: tuple  # whose versions are recorded
     options: tuple = ()  # of the module's `prepare`, which are set to True
     compiles: bool = False
@@ -23,30 +23,39 @@ class Simulator(NamedTuple):
 
 # The peers that compile nothing run in this order, so the one that is most often fastest is first.
 SIMULATORS = {
-    "qjax": Simulator("qjax_native", ("jax",)),
-    "qjax-repeat": Simulator("qjax_native", (), ("use_repeat",)),
-    "qjax-eager": Simulator("qjax_native", (), ("eager",)),
-    "qjax-oldest": Simulator("qjax_native", ("jax",)),
-    "tencirchem": Simulator("tencirchem_peer", ("tencirchem-ng",)),
-    "qsim": Simulator("qsim_peer", ("qsimcirq",), one_by_one=True),
-    "lightning": Simulator("pennylane_lightning", ("pennylane-lightning",), one_by_one=True),
-    "mindquantum": Simulator("mindquantum_peer", ("mindquantum",)),
-    "aer": Simulator("aer_pure", ("qiskit-aer",)),
-    "qulacs": Simulator("qulacs_peer", ("qulacs",), one_by_one=True),
-    "default.qubit": Simulator("pennylane_default", ("pennylane", "jax"), compiles=True),
-    "tensorcircuit": Simulator("tensorcircuit_peer", ("tensorcircuit-ng", "jax"), compiles=True),
-    "fastqml": Simulator("fastqml_peer", ("fastqml", "torch"), compiles=True),
-    "plain-jax": Simulator("gate_by_gate", ("jax",), compiles=True),
+    "qjax": Simulator(".qjax_native", ("jax",)),
+    "qjax-repeat": Simulator(".qjax_native", (), ("use_repeat",)),
+    "qjax-eager": Simulator(".qjax_native", (), ("eager",)),
+    "qjax-oldest": Simulator(".qjax_native", ("jax",)),
+    "tencirchem": Simulator(".tencirchem_peer", ("tencirchem-ng",)),
+    "qsim": Simulator(".qsim_peer", ("qsimcirq",), one_by_one=True),
+    "lightning": Simulator(".pennylane_lightning", ("pennylane-lightning",), one_by_one=True),
+    "mindquantum": Simulator(".mindquantum_peer", ("mindquantum",)),
+    "aer": Simulator(".aer_pure", ("qiskit-aer",)),
+    "qulacs": Simulator(".qulacs_peer", ("qulacs",), one_by_one=True),
+    "default.qubit": Simulator(".pennylane_default", ("pennylane", "jax"), compiles=True),
+    "tensorcircuit": Simulator(".tensorcircuit_peer", ("tensorcircuit-ng", "jax"), compiles=True),
+    "tensorcircuit-greedy": Simulator(".tensorcircuit_peer", (), ("greedy",), compiles=True),
+    "fastqml": Simulator(".fastqml_peer", ("fastqml", "torch"), compiles=True),
+    "plain-jax": Simulator(".gate_by_gate", ("jax",), compiles=True),
 }
 HOPELESS = 3  # A peer is stopped at this many times the best peer's time,
 LEAST_PATIENCE = 2.0  # but not before these seconds, which starting it again would take.
 TRIAL_BATCH = 16
-MOST_COMPILED_WIRES, MOST_COMPILED_GATES = 16, 1000
+MOST_COMPILED_GATES = 1000  # More would take minutes.
+MOST_TAPE_BYTES = 2 * 2**30  # of a state for every gate, which backpropagation keeps
 QJAX_DURATION, PEER_DURATION = 0.5, 0.3  # seconds of repeated calls
 
 
 def is_peer(name):
     return not name.startswith("qjax")
+
+
+def is_beyond_compiling(workload, task):
+    gates = len(list(workload.gates()))
+    states = 2**workload.wires if task == "unitary" else workload.batch
+    is_large = 8 * gates * states * 2**workload.wires > MOST_TAPE_BYTES
+    return is_large or gates > MOST_COMPILED_GATES or workload.molecule is not None
 
 
 def _named_python(text):
@@ -71,7 +80,7 @@ def add_options(parser):
     )
     parser.add_argument("--time-limit", type=float, default=120, help="seconds, for each step")
     parser.add_argument(
-        "--compile-limit", type=float, default=60, help="seconds, for a peer that compiles"
+        "--compile-limit", type=float, default=50, help="seconds, for a peer that compiles"
     )
     parser.add_argument("--memory-limit", type=float, default=8, help="GiB, for each process")
     parser.add_argument(
@@ -84,6 +93,8 @@ class Race:
 
     def __init__(self, options):
         self.options, self.pythons = options, dict(options.python)
+        if "tensorcircuit" in self.pythons:
+            self.pythons.setdefault("tensorcircuit-greedy", self.pythons["tensorcircuit"])
         self.workers, self.versions = {}, {}
 
     def run(self, names, workload, task):
@@ -119,9 +130,7 @@ class Race:
 
     def _run_compiling(self, names, workload, task):
         """They compile two at a time, and are then timed one at a time."""
-        is_wide = workload.wires > MOST_COMPILED_WIRES or workload.molecule is not None
-        is_long = len(list(workload.gates())) > MOST_COMPILED_GATES
-        if (is_wide or is_long) and not self.options.thorough:
+        if is_beyond_compiling(workload, task) and not self.options.thorough:
             return {name: Timing(failure="skipped") for name in names}
         with ThreadPoolExecutor(1 if self.options.thorough else 2) as pool:
             started = list(pool.map(lambda name: self._start(name, workload, task), names))

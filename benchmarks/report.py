@@ -26,21 +26,11 @@ from benchmarks.workloads import STANDARD, vqe
 
 SECTIONS = ("standard", "structured", "forward", "draws")
 FRESH_DRAWS = range(200, 230)
-JAX_PEERS = ["default.qubit", "tensorcircuit"]
-GRADIENT_PEERS = ["lightning", "mindquantum", "qulacs", *JAX_PEERS]
+GRADIENT_PEERS = ["lightning", "mindquantum", "qulacs"]
 SIMULATORS = {
     "standard": ["qjax", "qjax-repeat", "qjax-oldest", *GRADIENT_PEERS],
     "structured": ["qjax", "qjax-oldest", "tencirchem", *GRADIENT_PEERS],
-    "forward": [
-        "qjax",
-        "qjax-eager",
-        "qsim",
-        "lightning",
-        "qulacs",
-        "mindquantum",
-        "aer",
-        *JAX_PEERS,
-    ],
+    "forward": ["qjax", "qjax-eager", "qsim", "lightning", "qulacs", "mindquantum", "aer"],
     "draws": ["qjax", *GRADIENT_PEERS],
 }
 
@@ -78,12 +68,19 @@ def list_jobs(seeds):
     ]
 
 
+def _entrants(job, workload):
+    """Two JAX peers compile at a time, so they are the two that do best on such a job."""
+    is_one_gradient = job.task == "gradient" and workload.batch == 1
+    second = "tensorcircuit-greedy" if is_one_gradient else "default.qubit"
+    return [*SIMULATORS[job.section], "tensorcircuit", second]
+
+
 def measure(race, job):
     """A job's record in the file of results."""
     start, workload = time.perf_counter(), job.workload()
     if job.section == "standard":
         race.close()  # Their peaks of memory are reported.
-    timings = race.run(SIMULATORS[job.section], workload, job.task)
+    timings = race.run(_entrants(job, workload), workload, job.task)
     errors, runs = differences(timings, job.task), {}
     for name, timing in timings.items():
         figures = {

@@ -16,17 +16,20 @@ NAMES = {
     "mindquantum": "MindQuantum",
     "qulacs": "Qulacs",
     "tensorcircuit": "TensorCircuit",
+    "tensorcircuit-greedy": "TensorCircuit, greedy",
     "tencirchem": "TenCirChem",
     "aer": "Aer",
 }
 LEGEND = (
-    "Times are in ms, and the fastest peer's is bold. A dash is a job that a simulator lacks.\n"
+    "Times are in ms, and the fastest peer's is bold. A dash is a job that is not run there.\n"
     f'"Over" is a call stopped at {race.HOPELESS} times the best peer\'s time, or at '
     f"{race.LEAST_PATIENCE:g} s if that is more.\n"
     f'"About" is scaled from {race.TRIAL_BATCH} samples, for a peer that runs one at a time and '
     "was as far behind.\n"
-    f'The JAX peers are "skipped" on molecules, and beyond {race.MOST_COMPILED_WIRES} wires or '
-    f"{race.MOST_COMPILED_GATES:,} gates.\n"
+    f'The JAX peers are "skipped" on molecules, beyond {race.MOST_COMPILED_GATES:,} gates, and '
+    f"where a state for every gate would pass {race.MOST_TAPE_BYTES / 2**30:g} GiB.\n"
+    "For the gradient of one sample, TensorCircuit's greedy order runs in place of "
+    "`default.qubit`.\n"
     "They compile side by side, which lengthens their first calls."
 )
 
@@ -80,7 +83,7 @@ def _time(job, simulator):
 def _times(heading, jobs):
     ran = dict.fromkeys(name for job in jobs for name in job["runs"])
     ours = [name for name in ran if not race.is_peer(name)]
-    peers = [name for name in ran if race.is_peer(name)]
+    peers = [name for name in race.SIMULATORS if name in ran and race.is_peer(name)]
     rows = [
         [
             job["title"] + "†" * (job["section"] == "draws" and is_trivial(job)),

@@ -65,7 +65,7 @@ class Session:
 
     def load(self, module, packages):
         """Imports the simulator, and returns the versions of `packages`."""
-        self.prepare = importlib.import_module(f"benchmarks.simulators.{module}").prepare
+        self.prepare = importlib.import_module(module, "benchmarks.simulators").prepare
         self.call = None
         if "jax" in sys.modules:
             sys.modules["jax"].clear_caches()

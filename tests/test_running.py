@@ -80,10 +80,13 @@ def test_sampling_a_wide_state_in_single_precision(rng):
 
 
 @pytest.mark.single
-def test_rounding_noise_is_never_sampled():
-    state = np.full(2**10, 1e-8)
-    state[0] = 1
-    assert not qj.sample(jax.random.key(0), state, 2_000_000).any()
+def test_rounding_noise_is_never_sampled(rng):
+    # With whole weights, some shots fall exactly between two outcomes, where there is noise.
+    states = np.full((2, 2**7), 1e-8)
+    states[0, 0], states[1, 1::3] = 1, rng.integers(500, 700, 43)
+    for state in states:
+        bits = np.asarray(qj.sample(jax.random.key(0), state, 2_000_000))
+        assert (state[bits @ 2 ** np.arange(7)[::-1]] > 0.1).all()
 
 
 @pytest.mark.single

@@ -30,10 +30,10 @@ def prepare(workload, task):
         )
         for angles in workload.angles_by_sample()
     ]
-    # Its guide advises wider fusion, and threads, for wide states only.
+    # Wider fusion, and threads, pay on wide states only.
     is_wide = workload.wires > 16
     options = qsimcirq.QSimOptions(
-        max_fused_gate_size=4 if is_wide else 2, cpu_threads=os.cpu_count() if is_wide else 1
+        max_fused_gate_size=3 if is_wide else 2, cpu_threads=os.cpu_count() if is_wide else 1
     )
     # It keeps the translations of this many circuits, which otherwise take most of a call.
     simulator = qsimcirq.QSimSimulator(options, circuit_memoization_size=workload.batch)

@@ -44,8 +44,10 @@ def _energy(workload):
     return energy
 
 
-def prepare(workload, task):
+def prepare(workload, task, greedy=False):
+    """Contracting in the gates' order is mostly faster than its default, the `greedy` order."""
     workload.refuse_uccsd()
+    tc.set_contractor("greedy" if greedy else "plain-experimental", preprocessing=True)
     energy = _energy(workload) if task in ("gradient", "expval") else None
 
     def one_sample(weights, x):

@@ -11,6 +11,7 @@ from qjax._caching import bounded_jit
 
 # A uniform number has 23 bits. Spent on 7 wires, it leaves the chance of any event within 1e-5.
 _MOST_WIRES_A_NUMBER = 7
+_NOISE = 2.0**-24  # A branch this much lighter than the other is never taken.
 
 
 @bounded_jit(2)
@@ -60,9 +61,12 @@ def _draw_outcomes(key: Array, weights: Array, shots: int) -> tuple[Array, Array
 def _borders(children: Array) -> Array:
     """For each pair, how far into their weight the second starts.
 
-    One with no weight starts at infinity, where no rounding can reach it.
+    A child with no weight, or only rounding noise, gets no room at all: a point that was rounded
+    onto a border would otherwise land in it.
     """
-    return jnp.where(children[..., 1::2] == 0, jnp.inf, children[..., ::2])
+    first, second = children[..., ::2], children[..., 1::2]
+    borders = jnp.where(first <= _NOISE * second, 0, first)
+    return jnp.where(second <= _NOISE * first, jnp.inf, borders)
 
 
 def _at(table: Array, nodes: Array) -> Array:
