@@ -51,10 +51,9 @@ def is_peer(name):
     return not name.startswith("qjax")
 
 
-def is_beyond_compiling(workload, task):
+def is_beyond_compiling(workload):
     gates = len(list(workload.gates()))
-    states = 2**workload.wires if task == "unitary" else workload.batch
-    is_large = 8 * gates * states * 2**workload.wires > MOST_TAPE_BYTES
+    is_large = 8 * gates * workload.batch * 2**workload.wires > MOST_TAPE_BYTES
     return is_large or gates > MOST_COMPILED_GATES or workload.molecule is not None
 
 
@@ -130,7 +129,7 @@ class Race:
 
     def _run_compiling(self, names, workload, task):
         """They compile two at a time, and are then timed one at a time."""
-        if is_beyond_compiling(workload, task) and not self.options.thorough:
+        if is_beyond_compiling(workload) and not self.options.thorough:
             return {name: Timing(failure="skipped") for name in names}
         with ThreadPoolExecutor(1 if self.options.thorough else 2) as pool:
             started = list(pool.map(lambda name: self._start(name, workload, task), names))

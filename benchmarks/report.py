@@ -70,8 +70,7 @@ def list_jobs(seeds):
 
 def _entrants(job, workload):
     """Two JAX peers compile at a time, so they are the two that do best on such a job."""
-    is_one_gradient = job.task == "gradient" and workload.batch == 1
-    second = "tensorcircuit-greedy" if is_one_gradient else "default.qubit"
+    second = "tensorcircuit-greedy" if workload.batch == 1 else "default.qubit"
     return [*SIMULATORS[job.section], "tensorcircuit", second]
 
 

@@ -28,9 +28,8 @@ LEGEND = (
     "was as far behind.\n"
     f'The JAX peers are "skipped" on molecules, beyond {race.MOST_COMPILED_GATES:,} gates, and '
     f"where a state for every gate would pass {race.MOST_TAPE_BYTES / 2**30:g} GiB.\n"
-    "For the gradient of one sample, TensorCircuit's greedy order runs in place of "
-    "`default.qubit`.\n"
-    "They compile side by side, which lengthens their first calls."
+    "Without a batch, TensorCircuit's greedy order runs in place of `default.qubit`.\n"
+    "Two JAX peers compile side by side, which lengthens their first calls."
 )
 
 
@@ -184,7 +183,7 @@ def _slower_starts(jobs):
             for gain in [run["seconds"] - ours["seconds"]]
         ]
         even = "never" if max(calls) == math.inf else f"{math.ceil(max(calls)):,}"
-        theirs = f"{_name(peer)}, {ran[peer]['first_call']:.2f}"
+        theirs = f"{_name(peer)}, {ran[peer]['first_call']:.2g}"
         rows.append([job["title"].partition(":")[0], f"{ours['first_call']:.1f}", theirs, even])
     if not rows:
         return "No peer has a faster first call."

@@ -57,8 +57,8 @@ def test_the_tables_show_means_losses_and_cuts():
     slower_calls, slower_starts = text.partition("## Where a peer wins")[2].strip().split("\n\n")
     assert slower_calls.splitlines()[2:] == ["| 1: lost | qjax | 250 | Qulacs, 125 |"]
     assert slower_starts.splitlines()[2:] == [
-        "| 0 | 3.0 | Qulacs, 2.00 | 2 |",
-        "| 1 | 3.0 | Qulacs, 0.50 | never |",
+        "| 0 | 3.0 | Qulacs, 2 | 2 |",
+        "| 1 | 3.0 | Qulacs, 0.5 | never |",
     ]
 
 
