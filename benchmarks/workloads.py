@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-SHOTS = 1000
 ANGLES = {"Rot": 3, **dict.fromkeys(["H", "X", "CNOT", "CZ", "SWAP", "Toffoli"], 0)}
 
 
@@ -34,6 +33,21 @@ class Gate(NamedTuple):
     word: str
 
 
+@dataclass(frozen=True, eq=False)
+class Molecule:
+    """Integrals over spatial orbitals, in the chemists' order."""
+
+    electrons: int
+    one_body: np.ndarray
+    two_body: np.ndarray
+
+    @property
+    def mean_energy(self):
+        """Over all basis states. It is the constant that the Hamiltonian's words leave out."""
+        coulomb, exchange = np.einsum("ppqq", self.two_body), np.einsum("pqqp", self.two_body)
+        return np.trace(self.one_body) + coulomb / 2 - exchange / 4
+
+
 @dataclass(frozen=True)
 class Workload:
     """`prefix`, then `blocks`, a row of weights each. The loss is the batch mean of `terms`."""
@@ -46,6 +60,12 @@ class Workload:
     terms: tuple  # (coefficient, word, wires)
     amplitude_inputs: bool = False
     as_vector: bool = False  # whether a model would read the terms out one by one
+    molecule: Molecule | None = None  # whose Hamiltonian `terms` is
+    shots: int = 1000
+
+    @property
+    def is_uccsd(self):
+        return self.blocks[0][0].name == "FermionicExcitation"
 
     @property
     def row_size(self):
@@ -63,6 +83,15 @@ class Workload:
         if self.amplitude_inputs:
             data /= np.linalg.norm(data, axis=1, keepdims=True)
         return weights.astype(np.float32), data.astype(np.float32)
+
+    def angles_by_sample(self):
+        """For each sample, the numbers that a `Gate`'s indices point to."""
+        weights, data = self.inputs()
+        return [[*weights.ravel().tolist(), *x.tolist()] for x in data]
+
+    def refuse_uccsd(self):
+        if self.is_uccsd:
+            raise NotImplementedError("UCCSD is left to the simulators that are made for it")
 
     def gates(self):
         row_size = self.row_size
@@ -134,6 +163,18 @@ def qaoa(n=20, depth=6):
     block = (Layer("IsingZZ", edges, "shared"), Layer("RX", singles(n), "shared"))
     cut = tuple((0.5, "ZZ", edge) for edge in edges)
     return Workload("qaoa", n, 1, (Layer("H", singles(n)),), (block,) * depth, cut)
+
+
+def real(n=18, depth=8):
+    block = (Layer("RY", singles(n)), Layer("CNOT", ring(n)))
+    return Workload("real", n, 1, (), (block,) * depth, ising(n))
+
+
+def real_amplitudes(n=16, depth=3):
+    """Qiskit's `real_amplitudes` with its defaults, among them the reversed chain of CNOTs."""
+    rotations = Layer("RY", singles(n))
+    blocks = ((rotations, Layer("CNOT", chain(n)[::-1])),) * depth
+    return Workload("real_amplitudes", n, 1, (), (*blocks, (rotations,)), ising(n))
 
 
 STANDARD = {

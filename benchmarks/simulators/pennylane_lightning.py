@@ -1,10 +1,12 @@
-"""`lightning.qubit` in complex64, with its tapes built beforehand and handed to the device."""
+"""`lightning.qubit` in complex64, with its tapes built beforehand and handed to the device.
+
+It takes a long Hamiltonian word by word, since it would copy a sparse matrix in every call.
+"""
 
 import numpy as np
 import pennylane as qml
 
 from benchmarks.simulators.pennylane_ops import hamiltonian, measurement
-from benchmarks.workloads import SHOTS
 
 
 def _adjoint_ready(gate, angles):
@@ -25,6 +27,7 @@ def _adjoint_ready(gate, angles):
 
 
 def prepare(workload, task):
+    workload.refuse_uccsd()
     if task == "unitary":
         raise NotImplementedError("it has no such call")
     weights, data = workload.inputs()
@@ -38,7 +41,7 @@ def prepare(workload, task):
         indices = [weights.size] * len(start) + [i for _, i in pairs if i is not None]
         trainable = [position for position, index in enumerate(indices) if index < weights.size]
         trained = [indices[position] for position in trainable]
-        shots = SHOTS if task == "sample" else None
+        shots = workload.shots if task == "sample" else None
         operations = start + [op for op, _ in pairs]
         tapes.append(qml.tape.QuantumScript(operations, measured, shots, trainable))
     config = qml.devices.ExecutionConfig(gradient_method="adjoint", use_device_gradient=True)
