@@ -2,11 +2,15 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+from qjax._kernels.storing_xla import Fence, no_fence
+
+TILE = 8  # columns that are transposed together, and rows whose products are added in one loop
 
 
 def circulant_as_matrix(blocks: Array) -> Array:
@@ -21,20 +25,34 @@ def circulant_as_matrix(blocks: Array) -> Array:
     return by_offset[offsets].transpose(2, 0, 3, 1).reshape(size, size)
 
 
-def convolve(blocks: Array, field: Array, axes: Sequence[int]) -> tuple[Array, Array]:
+def convolve(
+    blocks: Array, field: Array, axes: Sequence[int], fence: Fence = no_fence
+) -> tuple[Array, Array]:
     """`ifftn(blocks · fftn(field))` over the lattice `axes`, and `fftn(field)`.
 
     The channel is the axis of `field` before those. `blocks` has one more there: out, then in.
     """
     spectrum = jnp.fft.fftn(field, axes=axes)
     channel = axes[0] - 1
-    columns = jnp.unstack(blocks, axis=channel + 1)
-    parts = jnp.split(spectrum, len(columns), channel)
-    mixed = functools.reduce(jnp.add, map(jnp.multiply, columns, parts))
+    # With the lattice as one axis, and the blocks stored as reals, a CPU's loop vectorises.
+    blocks = lax.collapse(blocks, axes[0] + 1, axes[-1] + 2)
+    real_columns = jnp.unstack(fence(blocks.real), axis=channel + 1)
+    imaginary_columns = jnp.unstack(fence(blocks.imag), axis=channel + 1)
+    parts = jnp.split(lax.collapse(spectrum, axes[0], axes[-1] + 1), len(real_columns), channel)
+    terms = list(zip(real_columns, imaginary_columns, parts))
+    real = _sum(a * part.real - b * part.imag for a, b, part in terms)
+    imaginary = _sum(a * part.imag + b * part.real for a, b, part in terms)
+    mixed = fence(lax.complex(real, imaginary)).reshape(spectrum.shape)
     return jnp.fft.ifftn(mixed, axes=axes), spectrum
 
 
-def convolve_rows(blocks: Array, dimensions: int, state: Array) -> tuple[Array, Array]:
+def _sum(terms: Iterable[Array]) -> Array:
+    return functools.reduce(jnp.add, terms)
+
+
+def convolve_rows(
+    blocks: Array, dimensions: int, state: Array, fence: Fence = no_fence
+) -> tuple[Array, Array]:
     """`convolve` on the last amplitudes of a complex state whose batch axes lead."""
     lattice, channels, batch = blocks.shape[:dimensions], blocks.shape[dimensions], state.shape[:-1]
     rest = state.shape[-1] // (channels * math.prod(lattice))
@@ -44,8 +62,36 @@ def convolve_rows(blocks: Array, dimensions: int, state: Array) -> tuple[Array, 
     order = (*own_batch_axes, dimensions, dimensions + 1, *range(dimensions))
     shared_axes = range(len(own_batch_axes), len(batch) + 1)
     blocks = jnp.expand_dims(blocks.transpose(order), shared_axes)
-    result, spectrum = convolve(blocks, field, range(len(batch) + 2, field.ndim))
+    result, spectrum = convolve(blocks, field, range(len(batch) + 2, field.ndim), fence)
     return result.reshape(state.shape), spectrum
+
+
+def to_rows(planes: Array, fence: Fence) -> Array:
+    """Planes of shape `(2, size, *columns)`, as a complex row for each column.
+
+    Transposed at once, each entry would miss a CPU's cache. So tiles of columns move first.
+    """
+    size = planes.shape[1]
+    tiles = fence(planes.reshape(2, size, -1, TILE).transpose(2, 0, 1, 3))
+    return fence(lax.complex(tiles[:, 0], tiles[:, 1]).mT).reshape(-1, size)
+
+
+def from_rows(rows: Array, fence: Fence) -> Array:
+    """The inverse of `to_rows`, as `(2, size, tiles, TILE)`."""
+    tiles = fence(rows.reshape(-1, TILE, rows.shape[1]).mT).transpose(1, 0, 2)
+    is_real = lax.broadcasted_iota("int32", (2, *tiles.shape), 0) == 0
+    return fence(jnp.where(is_real, tiles.real[None], tiles.imag[None]))
+
+
+def outer_products(left: Array, right: Array, fence: Fence) -> Array:
+    """The sum over rows of `conj(left)[out] * right[in]`, for arrays `(rows, channel, sites)`.
+
+    The result is `(sites, out, in)`. A matmul for each site would first transpose both arrays.
+    """
+    pairs = list(zip(jnp.split(left[:, :, None], TILE), jnp.split(right[:, None], TILE)))
+    real = _sum(a.real * b.real + a.imag * b.imag for a, b in pairs)
+    imaginary = _sum(a.real * b.imag - a.imag * b.real for a, b in pairs)
+    return fence(lax.complex(real, imaginary)).sum(axis=0).transpose(2, 0, 1)
 
 
 def xla_transform(

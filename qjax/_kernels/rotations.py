@@ -33,9 +33,14 @@ def rotate(axes: str, half_angles: HalfAngles, state: Reals) -> Reals:
     return state
 
 
+def inverted(axes: str, half_angles: HalfAngles) -> tuple[str, HalfAngles]:
+    """The rotations that undo these."""
+    return axes[::-1], [(cos, -sin) for cos, sin in half_angles[::-1]]
+
+
 def unrotate(axes: str, half_angles: HalfAngles, state: Reals) -> Reals:
     """The inverse of `rotate`."""
-    return rotate(axes[::-1], [(cos, -sin) for cos, sin in half_angles[::-1]], state)
+    return rotate(*inverted(axes, half_angles), state)
 
 
 def axis_gradients(state: Reals, cotangent: Reals) -> dict[str, Array]:

@@ -18,13 +18,22 @@ from qjax._backends.fused.steps.register import RegisterStep
 from qjax._backends.fused.steps.step import Label, PlacedGroup, Undone
 from qjax._circuit.actions import ArrayAction, ArrayKind, is_array
 from qjax._kernels import circulant as kernels
-from qjax._kernels.circulant_xla import circulant_as_matrix, convolve_rows, xla_transform
+from qjax._kernels.circulant_xla import (
+    TILE,
+    circulant_as_matrix,
+    convolve_rows,
+    from_rows,
+    outer_products,
+    to_rows,
+    xla_transform,
+)
 from qjax._kernels.dispatch import Method, uses_kernel
 from qjax._kernels.mosaic import with_derivatives_of
+from qjax._kernels.storing_xla import fence_for
 from qjax._program.operations import Op
 
 _MOST_DENSE = 1 << 10  # amplitudes in a register, since its matrix is also a cost in memory
-_GATHERS_AN_FFT = 6  # Two FFTs and the product between them take as long as this many gathers.
+_GATHERS_AN_FFT = 9  # Two FFTs and the product between them take as long as this many gathers.
 
 
 def prefers_dense(blocks: tuple[int, ...], reals: int, platform: str) -> bool:
@@ -87,20 +96,40 @@ class CirculantStep(RegisterStep):
         carried, dual_spectrum = self._transform(inverse, dual, target, keeps_spectrum=True)
 
         def gradient() -> Array:
-            # The letters are: k for the frequency, o and i for channels, r for the other wires.
-            einsum = functools.partial(jnp.einsum, precision=target.precision)
-            k, batch = "xyz"[:dimensions], "ABCDEFGHIJKLMNOP"[: spectrum.ndim - dimensions - 2]
-            own = batch if array.ndim > dimensions + 2 else ""
-            dot = functools.partial(einsum, f"o{k}r{batch},i{k}r{batch}->{k}oi{own}")
-            rest, channels = (dimensions + 1, dimensions + 1), len(spectrum)
-            outer = long_dot(
-                dot, dual_spectrum.conj(), spectrum, rest, channels, target.has_cheap_loops
-            )
+            outer = self._outer(array, dual_spectrum, spectrum, target)
             if self.is_unitary:  # The spectrum is the output's, and the input's is U† times that.
-                outer = einsum(f"{k}oj{own},{k}ij{own}->{k}oi{own}", outer, inverse)
+                k = "xyz"[:dimensions]
+                spec = f"{k}oj...,{k}ij...->{k}oi..."
+                outer = jnp.einsum(spec, outer, inverse, precision=target.precision)
             return outer / math.prod(array.shape[:dimensions])
 
         return Undone(undone if self.is_unitary else part, carried, gradient)
+
+    def _outer(self, blocks: Array, dual: Array, spectrum: Array, target: Target) -> Array:
+        """For each frequency, the outer product of two spectra, summed over the other wires."""
+        dimensions, channels = self._dimensions, len(spectrum)
+        rows = math.prod(spectrum.shape[dimensions + 1 :])
+        # With more channels, the partial sums would outgrow the state.
+        if self._runs_in_tiles(rows, target) and channels <= TILE:
+            # This undoes the move of axes in `_transform`, so nothing is transposed.
+            register_axes = range(dimensions + 1)
+            order = [*range(dimensions + 2, spectrum.ndim), dimensions + 1, *register_axes]
+            left, right = (x.transpose(order).reshape(rows, channels, -1) for x in (dual, spectrum))
+            return outer_products(left, right, target.fence).reshape(blocks.shape)
+
+        # The letters are: k for the frequency, o and i for channels, r for the other wires.
+        k, batch = "xyz"[:dimensions], "ABCDEFGHIJKLMNOP"[: spectrum.ndim - dimensions - 2]
+        own = batch if blocks.ndim > dimensions + 2 else ""
+        spec = f"o{k}r{batch},i{k}r{batch}->{k}oi{own}"
+        dot = functools.partial(jnp.einsum, spec, precision=target.precision)
+        rest = (dimensions + 1, dimensions + 1)
+        return long_dot(dot, dual.conj(), spectrum, rest, channels, target.has_cheap_loops)
+
+    def _runs_in_tiles(self, columns: int, target: Target) -> bool:
+        """Whether the batch and the other wires, so many `columns`, are merged and cut in tiles."""
+        assert self.pool is not None
+        may_merge = target.one_device and not self.pool.per_sample
+        return target.platform == "cpu" and may_merge and columns > 0 and columns % TILE == 0
 
     @property
     def _dimensions(self) -> int:
@@ -115,17 +144,22 @@ class CirculantStep(RegisterStep):
         self, blocks: Array, part: Array, target: Target, keeps_spectrum: bool = False
     ) -> list[Array]:
         """The result, and if it is kept the input's spectrum, as `(A, *lattice, rest, *batch)`."""
-        dimensions = self._dimensions
+        dimensions, fence = self._dimensions, fence_for(target)
         if jnp.iscomplexobj(part):
-            result, spectrum = convolve_rows(blocks, dimensions, part)
+            result, spectrum = convolve_rows(blocks, dimensions, part, fence)
             leading = [*range(part.ndim, spectrum.ndim), part.ndim - 1]
             return [result, jnp.moveaxis(spectrum, leading, range(len(leading)))]
+
+        is_kernel = self._method_on(part, target) is Method.PALLAS
+        if not is_kernel and self._runs_in_tiles(math.prod(part.shape[2:]), target):
+            rows, spectrum = self._transform(blocks, to_rows(part, fence), target)
+            return [from_rows(rows, fence).reshape(part.shape), spectrum]
 
         blocks = jnp.moveaxis(blocks, (dimensions, dimensions + 1), (0, 1))
         head, columns = blocks.shape[: 2 + dimensions], part.shape[2:]
         blocks = trailing(jnp.expand_dims(blocks, len(head)), len(head) + len(columns))
         transform = functools.partial(xla_transform, dimensions, keeps_spectrum)
-        if self._method_on(part, target) is Method.PALLAS:
+        if is_kernel:
             if blocks.size > math.prod(head):  # A kernel cannot broadcast per-sample blocks.
                 blocks = jnp.broadcast_to(blocks, head + columns)
             kernel = functools.partial(kernels.transform, dimensions, keeps_spectrum)

@@ -30,6 +30,7 @@ from qjax._kernels import multiplexer as kernels
 from qjax._kernels.dispatch import Method, uses_kernel
 from qjax._kernels.mosaic import with_derivatives_of
 from qjax._kernels.multiplexer_xla import xla_backward, xla_forward
+from qjax._kernels.storing_xla import fence_for
 from qjax._program.operations import Op
 
 _MOST_TABLES = 3  # of one step, which then covers any rotation
@@ -161,7 +162,7 @@ class MultiplexerStep(Step):
         self, kernel: Callable[..., Any], in_xla: Callable[..., Any], state: Array, target: Target
     ) -> Callable[..., Any]:
         axes = "".join(table.action.axis for table in self.tables)
-        in_xla = functools.partial(in_xla, axes, self.roles)
+        in_xla = functools.partial(in_xla, axes, self.roles, fence=fence_for(target))
         if "p" in self.roles and self.method(state[0].size, target) is Method.PALLAS:
             return with_derivatives_of(in_xla, functools.partial(kernel, axes, self.roles))
         return in_xla
