@@ -11,6 +11,9 @@ import pytest
 gc.set_threshold(10_000, 20, 20)
 
 jax.config.update("jax_num_cpu_devices", 8)
+# With thousands of programs in JAX's caches, a full garbage collection takes seconds.
+gc.set_threshold(10_000, 20, 20)
+
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 # These modules import Flax, which is optional, and whose NNX does not import on every JAX.

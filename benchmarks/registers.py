@@ -1,11 +1,16 @@
 """Multiplexers, circulants and composed layers beside fastQML, on the CPU.
 
 Run `python -m benchmarks.registers [workload ...]`. fastQML runs eagerly and under
-`torch.compile`, by each method that it has, and its fastest is the one compared.
+`torch.compile`, by each method that it has, and its fastest is the one compared. If PyTorch
+cannot be installed beside this JAX, `--peer-python` names the Python that runs fastQML.
 """
 
 import argparse
 import functools
+import pickle
+import subprocess
+import tempfile
+from pathlib import Path
 
 import numpy as np
 
@@ -78,23 +83,43 @@ def _methods(workload):
     return [""]
 
 
-def compare(name):
-    workload = REGISTERS[name]
-    ours = time_isolated(_load_qjax, workload)
-    if ours.failure:
-        raise SystemExit(f"{name}: qjax {ours.failure}")
-    print(f"{name}\n  {'qjax':<28}{ours.seconds * 1e3:8.2f} ms")
-    times = []
+def _time_fastqml(name):
+    """The timing of each way to run it, by its label."""
+    workload, timings = REGISTERS[name], {}
     for method in _methods(workload):
         for compiled in (False, True):
             label = f"fastQML {'compiled' if compiled else 'eager'} {method}"
-            theirs = time_isolated(_load_fastqml, workload, method, compiled)
-            if theirs.failure:
-                print(f"  {label:<28}{theirs.failure}")
-                continue
-            np.testing.assert_allclose(ours.result, theirs.result, atol=1e-5)
-            print(f"  {label:<28}{theirs.seconds * 1e3:8.2f} ms", flush=True)
-            times.append(theirs.seconds)
+            timings[label] = time_isolated(_load_fastqml, workload, method, compiled)
+    return timings
+
+
+def save_fastqml_timings(name, path):
+    Path(path).write_bytes(pickle.dumps(_time_fastqml(name)))
+
+
+def _time_fastqml_in(python, name):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "timings"
+        call = f"save_fastqml_timings({name!r}, {str(path)!r})"
+        program = f"from benchmarks import registers; registers.{call}"
+        subprocess.run([python, "-c", program], cwd=Path(__file__).parents[1], check=True)
+        return pickle.loads(path.read_bytes())
+
+
+def compare(name, peer_python=None):
+    ours = time_isolated(_load_qjax, REGISTERS[name])
+    if ours.failure:
+        raise SystemExit(f"{name}: qjax {ours.failure}")
+    print(f"{name}\n  {'qjax':<28}{ours.seconds * 1e3:8.2f} ms", flush=True)
+    timings = _time_fastqml_in(peer_python, name) if peer_python else _time_fastqml(name)
+    times = []
+    for label, theirs in timings.items():
+        if theirs.failure:
+            print(f"  {label:<28}{theirs.failure}")
+            continue
+        np.testing.assert_allclose(ours.result, theirs.result, atol=1e-5)
+        print(f"  {label:<28}{theirs.seconds * 1e3:8.2f} ms")
+        times.append(theirs.seconds)
     if times:
         print(f"  {'speed-up over its best':<28}{min(times) / ours.seconds:8.2f} ×")
 
@@ -102,11 +127,13 @@ def compare(name):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"default: {' '.join(REGISTERS)}")
-    names = parser.parse_args().workloads or REGISTERS
+    parser.add_argument("--peer-python", help="a Python that has fastQML, and qjax on any JAX")
+    options = parser.parse_args()
+    names = options.workloads or REGISTERS
     if unknown := set(names) - set(REGISTERS):
         parser.error(f"unknown workload {min(unknown)}; choose from {', '.join(REGISTERS)}")
     for name in names:
-        compare(name)
+        compare(name, options.peer_python)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,6 @@ from jax.typing import ArrayLike, DTypeLike
 
 from qjax._api.arguments import as_state, complex_dtype
 from qjax._api.run import state as final_state
-from qjax._arrays.xla import fence_anywhere
 from qjax._caching import bounded_jit
 from qjax._circuit.circuit import Circuit, check_circuit
 from qjax._circuit.guards import nan_unless_bits
@@ -56,8 +55,7 @@ def circulant_apply(
 
 @bounded_jit(2)
 def _convolved(blocks: Array, state: Array, dtype: np.dtype) -> Array:
-    blocks, state = blocks.astype(dtype), state.astype(dtype)
-    return convolve_rows(blocks, blocks.ndim - 2, state, fence_anywhere)[0]
+    return convolve_rows(blocks.astype(dtype), blocks.ndim - 2, state.astype(dtype))[0]
 
 
 def circulant_matrix(blocks: TableLike) -> Complex[Array, "size size"]:

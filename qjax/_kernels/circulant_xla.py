@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from qjax._arrays.xla import fence_anywhere
 from qjax._kernels.storing_xla import Fence, no_fence
 
 TILE = 8  # columns that are transposed together, and rows whose products are added in one loop
@@ -51,7 +52,7 @@ def _sum(terms: Iterable[Array]) -> Array:
 
 
 def convolve_rows(
-    blocks: Array, dimensions: int, state: Array, fence: Fence = no_fence
+    blocks: Array, dimensions: int, state: Array, fence: Fence = fence_anywhere
 ) -> tuple[Array, Array]:
     """`convolve` on the last amplitudes of a complex state whose batch axes lead."""
     lattice, channels, batch = blocks.shape[:dimensions], blocks.shape[dimensions], state.shape[:-1]

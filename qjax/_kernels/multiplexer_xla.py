@@ -20,8 +20,9 @@ from qjax._kernels.storing_xla import Fence, no_fence, stored_in_pairs
 
 # Up to this many terms are added one by one, which fuses where a reduction on the CPU does not.
 _FEW_TERMS = 4
-# A cosine that turns at most this many entries of the state is computed for each, and not stored.
-_FEW_USES = 2
+# Up to this many uses, computing a cosine for each costs about as much as storing it. And with no
+# scratch memory to allocate, a call less often waits for fresh pages.
+_FEW_USES = 4
 
 
 class _RoleAxes(NamedTuple):
@@ -78,12 +79,13 @@ class _RoleAxes(NamedTuple):
         varying = "sb" if table.ndim > 1 else "s"
         return [size if role in varying else 1 for role, size in zip(self.roles, self.shape)]
 
-    def half_angles(self, tables: Sequence[Array], fence: Fence) -> HalfAngles:
+    def half_angles(self, tables: Sequence[Array], loops: int, fence: Fence) -> HalfAngles:
+        """Folded like the state, for use in so many `loops` over it."""
         half_angles = []
         for table in tables:
             # `cos_sin` takes turns, and half of an angle t is t / 4π turns.
             cos, sin = cos_sin(table * (1 / (4 * math.pi)))
-            if math.prod(self.shape) > _FEW_USES * table.size:
+            if loops * math.prod(self.shape) > _FEW_USES * table.size:
                 cos, sin = stored_in_pairs([cos, sin], fence)
             shape = self._table_shape(table)
             half_angles.append((cos.reshape(shape), sin.reshape(shape)))
@@ -110,7 +112,7 @@ def xla_forward(
 ) -> Array:
     """If `roles` has no plane, `state` is complex and batches lead."""
     role_axes = _RoleAxes.of(roles, state)
-    rotated = role_axes.rotate(axes, role_axes.half_angles(tables, fence), state)
+    rotated = role_axes.rotate(axes, role_axes.half_angles(tables, 1, fence), state)
     # A loop over the flat index would have to divide it by each axis, and could not vectorise.
     return fence(rotated).reshape(state.shape)
 
@@ -125,7 +127,7 @@ def xla_backward(
 ) -> tuple[Array, Array, list[Array]]:
     """The input of `xla_forward`, its cotangent and the tables' gradients, from the output's."""
     role_axes = _RoleAxes.of(roles, state)
-    half_angles = role_axes.half_angles(tables, fence)
+    half_angles = role_axes.half_angles(tables, 3, fence)
     undo = functools.partial(role_axes.rotate, *inverted(axes, half_angles))
     dual = cotangent.conj()  # JAX holds a complex cotangent as its conjugate.
     before = fence(undo(state)).reshape(state.shape)

@@ -76,6 +76,20 @@ def test_gradient_of_circulant_apply(rng, method):
     )
 
 
+@pytest.mark.parametrize(("wires", "unitary"), [((2, 3, 4), False), ((4, 0, 2), True)])
+def test_a_batch_that_runs_in_tiles(rng, monkeypatch, wires, unitary):
+    monkeypatch.setattr(circulant, "prefers_dense", lambda *_: False)
+
+    def one(blocks, state):
+        return qj.state(qj.Circuit(5, qj.Circulant(blocks, wires, unitary)), state)
+
+    def expected(blocks, state):
+        return apply(dense.circulant(blocks), wires, state)
+
+    blocks = dense.random_blocks(rng, (2, 2), 2, unitary)
+    _check_value_and_gradient(rng, one, expected, blocks, random_state(rng, 5, (6,)))
+
+
 @pytest.mark.parametrize("wires", [(1, 2, 3, 4), (4, 0, 1, 3)])
 def test_blocks_for_each_sample(rng, wires):
     def one(blocks, state):
