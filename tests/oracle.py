@@ -1,5 +1,6 @@
 """Independent answers: PennyLane's matrices through NumPy, applied one gate at a time."""
 
+import functools
 import logging
 from typing import NamedTuple
 
@@ -76,13 +77,22 @@ class Spec(NamedTuple):
         return getattr(qml, self.name)(*arguments, *words, wires=wires)
 
     def matrix(self, angles):
-        matrix = np.atleast_2d(self.pennylane(angles).matrix())[
-            : 2 ** len(self.wires), : 2 ** len(self.wires)
-        ]
+        arguments = tuple(np.asarray(angles[slot]).item() for slot in self.slots)
+        # PennyLane is slow to make a matrix, and a long circuit repeats the same few.
+        make = _gate_matrix.__wrapped__ if isinstance(self.extra, np.ndarray) else _gate_matrix
+        matrix = make(self.name, len(self.wires), arguments, self.extra)
         matrix = matrix.conj().T if self.inverse else matrix
+        if not self.controls:
+            return matrix.copy()
         active = np.zeros(2 ** len(self.controls))
         active[int("".join(map(str, (0, *self.values))), 2)] = 1
         return np.kron(np.diag(active), matrix) + np.kron(np.diag(1 - active), np.eye(len(matrix)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _gate_matrix(name, width, arguments, extra):
+    spec = Spec(name, tuple(range(width)), tuple(range(len(arguments))), extra)
+    return np.atleast_2d(spec.pennylane(arguments).matrix())[: 2**width, : 2**width]
 
 
 def random_spec(rng, n, num_angles, name, modifiers=True):
