@@ -79,17 +79,14 @@ class _RoleAxes(NamedTuple):
         varying = "sb" if table.ndim > 1 else "s"
         return [size if role in varying else 1 for role, size in zip(self.roles, self.shape)]
 
-    def half_angles(self, tables: Sequence[Array], loops: int, fence: Fence) -> HalfAngles:
-        """Folded like the state, for use in so many `loops` over it."""
-        half_angles = []
-        for table in tables:
-            # `cos_sin` takes turns, and half of an angle t is t / 4π turns.
-            cos, sin = cos_sin(table * (1 / (4 * math.pi)))
-            if loops * math.prod(self.shape) > _FEW_USES * table.size:
-                cos, sin = stored_in_pairs([cos, sin], fence)
-            shape = self._table_shape(table)
-            half_angles.append((cos.reshape(shape), sin.reshape(shape)))
-        return half_angles
+    def half_angle(self, table: Array, fence: Fence, reused: bool = False) -> tuple[Array, Array]:
+        """The cosines and sines, folded like the state. Two loops read `reused` ones."""
+        # `cos_sin` takes turns, and half of an angle t is t / 4π turns.
+        cos, sin = cos_sin(table * (1 / (4 * math.pi)))
+        if reused or math.prod(self.shape) > _FEW_USES * table.size:
+            cos, sin = stored_in_pairs([cos, sin], fence)
+        shape = self._table_shape(table)
+        return cos.reshape(shape), sin.reshape(shape)
 
     def partial_sums(self, terms: Array) -> Array:
         """Adds up a few of the `terms` that differ only in wires that the gate leaves alone."""
@@ -112,7 +109,8 @@ def xla_forward(
 ) -> Array:
     """If `roles` has no plane, `state` is complex and batches lead."""
     role_axes = _RoleAxes.of(roles, state)
-    rotated = role_axes.rotate(axes, role_axes.half_angles(tables, 1, fence), state)
+    half_angles = [role_axes.half_angle(table, fence) for table in tables]
+    rotated = role_axes.rotate(axes, half_angles, state)
     # A loop over the flat index would have to divide it by each axis, and could not vectorise.
     return fence(rotated).reshape(state.shape)
 
@@ -127,7 +125,8 @@ def xla_backward(
 ) -> tuple[Array, Array, list[Array]]:
     """The input of `xla_forward`, its cotangent and the tables' gradients, from the output's."""
     role_axes = _RoleAxes.of(roles, state)
-    half_angles = role_axes.half_angles(tables, 3, fence)
+    # The gradients turn back through every rotation but the first.
+    half_angles = [role_axes.half_angle(table, fence, i > 0) for i, table in enumerate(tables)]
     undo = functools.partial(role_axes.rotate, *inverted(axes, half_angles))
     dual = cotangent.conj()  # JAX holds a complex cotangent as its conjugate.
     before = fence(undo(state)).reshape(state.shape)
