@@ -33,7 +33,7 @@ def from_pennylane(x: Any, wire_order: Iterable[Hashable] | None = None) -> Any:
 
 
 def from_qiskit(x: Any, noise_model: Any = None) -> Any:
-    """A `Circuit` from a `QuantumCircuit`, or an `Observable` from a `SparsePauliOp`.
+    """A `Circuit` from a `QuantumCircuit` or a gate, or an `Observable` from a `SparsePauliOp`.
 
     Qubit `i` is wire `i`. A circuit with unbound parameters gives a function from one vector,
     ordered as `x.parameters`, to a `Circuit`. A transpiled circuit keeps its physical qubits, so

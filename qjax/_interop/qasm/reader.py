@@ -37,7 +37,7 @@ def loads(text: str, folder: Path | None = None) -> Any:
 def _version(code: str) -> int:
     header = _VERSION.match(code)
     if header is None:
-        return 2 if "qelib1.inc" in INCLUDE.findall(code) else 3
+        return 3 if version2.LIBRARIES.isdisjoint(INCLUDE.findall(code)) else 2
     version = int(header[1])
     if version not in (2, 3):
         raise ValueError(f"The version of OpenQASM must be 2 or 3, but is {version}.")

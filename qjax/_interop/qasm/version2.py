@@ -6,25 +6,32 @@ from typing import Any
 
 from qiskit import QiskitError, QuantumCircuit, qasm2
 from qiskit import circuit as qc
-from qiskit.circuit import library
 
+from qjax._interop.qasm.dialects import QUANTINUUM_LIBRARIES, REGISTER, Reworded, reword
 from qjax._interop.qasm.text import INCLUDE, code_of, read_file
 from qjax._interop.qiskit.limits import check_expansion, check_registers
-from qjax._interop.qiskit.reader import read_qiskit
+from qjax._interop.qiskit.reader import read_circuit
 
-_REGISTER = re.compile(r"\b([qc])reg\s+\w+\s*\[\s*(\d+)")
-_DEFINITION = re.compile(r"\b(?:gate|opaque)\s+(\w+)")
-# Qiskit exports its delays as this opaque gate.
-_DELAY = re.compile(r"\bopaque\s+delay\b")
+LIBRARIES = {"qelib1.inc", *QUANTINUUM_LIBRARIES}  # These need no file.
 
 
 def read_qasm2(code: str, folder: Path | None) -> Any:
+    code = _with_includes(code, folder, set())
+    _check_sizes(code)
+    reworded = reword(code)
     try:
-        circuit = _parse(_with_includes(code, folder, set()))
+        circuit = qasm2.loads(
+            reworded.code,
+            include_path=[],
+            custom_instructions=reworded.added_gates,
+            custom_classical=qasm2.LEGACY_CUSTOM_CLASSICAL,
+        )
         _expansion(circuit, {})
-        return read_qiskit(circuit)
+        return read_circuit(circuit, _bit_names(circuit, reworded))
     except QiskitError as error:  # also from a definition, which is evaluated when it is opened
         reason = error.message.removeprefix("<input>:")
+        for name, written in reworded.written_as.items():
+            reason = reason.replace(f"'{name}'", f"'{written}'")
         raise ValueError(f"Invalid OpenQASM 2: {reason}") from None
     except TypeError as error:  # Qiskit does not count the angles of every call
         raise ValueError(f"Invalid OpenQASM 2: a gate's angles are wrong: {error}") from None
@@ -40,7 +47,7 @@ def _with_includes(code: str, folder: Path | None, seen: set[Path]) -> str:
 
     def included_code(statement: re.Match[str]) -> str:
         name = statement[1]
-        if name == "qelib1.inc":
+        if name in LIBRARIES:
             return statement[0]
         if folder is None or not (path := (folder / name).resolve()).is_file():
             raise ValueError(
@@ -57,21 +64,21 @@ def _with_includes(code: str, folder: Path | None, seen: set[Path]) -> str:
     return INCLUDE.sub(included_code, code)
 
 
-def _parse(code: str) -> QuantumCircuit:
-    sizes = _REGISTER.findall(code)
-    qubits = sum(int(size) for kind, size in sizes if kind == "q")
-    bits = sum(int(size) for kind, size in sizes if kind == "c")
+def _check_sizes(code: str) -> None:
+    registers = REGISTER.findall(code)
+    qubits = sum(int(size) for kind, _, size in registers if kind == "q")
+    bits = sum(int(size) for kind, _, size in registers if kind == "c")
     check_registers(qubits, bits)
-    # Qiskit's additions to qelib1.inc would replace a program's own gates of the same names.
-    own = set(_DEFINITION.findall(_DELAY.sub("", code)))
-    idle = qasm2.CustomInstruction("u0", 1, 1, lambda *_: library.IGate(), builtin=True)
-    additions = {each.name: each for each in (*qasm2.LEGACY_CUSTOM_INSTRUCTIONS, idle)}
-    return qasm2.loads(
-        code,
-        include_path=[],
-        custom_instructions=[each for name, each in additions.items() if name not in own],
-        custom_classical=qasm2.LEGACY_CUSTOM_CLASSICAL,
-    )
+
+
+def _bit_names(circuit: QuantumCircuit, reworded: Reworded) -> list[str]:
+    """The program's own names for the bits of `circuit`."""
+    names = []
+    for register in circuit.cregs:
+        for place in range(register.size):
+            name, index = reworded.stands_for.get(register.name, (register.name, place))
+            names.append(f"{reworded.written_as.get(name, name)}[{index}]")
+    return names
 
 
 def _expansion(

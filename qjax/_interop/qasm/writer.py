@@ -5,6 +5,7 @@ from typing import Any
 from qiskit import QuantumCircuit, qasm2, qasm3
 
 from qjax._circuit.circuit import Circuit
+from qjax._interop.qasm.dialects import RESERVED_WORDS
 from qjax._interop.qiskit.names import OLD_NAMES, QISKIT_CLASSES
 from qjax._interop.qiskit.writer import write
 
@@ -14,14 +15,11 @@ _STANDARD_LIBRARY = {
     3: {*_IN_BOTH.split(), "p", "cp", "sx", "crx", "cry", "swap", "cswap"},
 }
 # A register cannot have these names. Qiskit itself avoids the other keywords of version 3.
-_KEYWORDS = "qreg creg include gate opaque measure reset barrier if switch case default"
-_CONSTANTS_AND_FUNCTIONS = "pi tau euler true false sin cos tan asin acos atan exp ln sqrt"
 _RESERVED = {
     *QISKIT_CLASSES,
     *(instruction.name for instruction in qasm2.LEGACY_CUSTOM_INSTRUCTIONS),
-    *("phase", "cphase"),
-    *_KEYWORDS.split(),
-    *_CONSTANTS_AND_FUNCTIONS.split(),
+    *("phase", "cphase", "switch", "case", "default", "tau", "euler", "true", "false"),
+    *RESERVED_WORDS,
 }
 
 

@@ -8,6 +8,8 @@ MAX_GATES = 1_000_000
 MAX_CLASSICAL_BITS = 10_000
 MAX_DEFINITION_DEPTH = 64
 MAX_MATRIX_WIRES = 10
+# How far from unitary a matrix may be. Qiskit's own check allows as much.
+MATRIX_TOLERANCE = 1e-5
 
 
 def check_registers(qubits: int, bits: int) -> None:

@@ -49,8 +49,8 @@ def powered(
     """The principal power: each eigenvalue's phase, taken in (-π, π], is scaled."""
     if not math.isfinite(exponent):
         raise ValueError(f"The power of `{name}` must be finite, but is {exponent}.")
-    if not instructions:
-        return []
+    if exponent == 1 or not instructions:
+        return instructions
     is_whole = exponent == int(exponent)
     has_unbound = any(
         is_unbound(value) for instruction in instructions for value in instruction.parameters

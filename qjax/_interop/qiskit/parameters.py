@@ -110,9 +110,7 @@ def _constant_builder(nodes: list[Node]) -> _Builder:
 
 def _layer_tag(instruction: Instruction) -> Hashable:
     """Instructions share a layer if their parameters stack into arrays."""
-    if instruction.kind.is_channel:
-        return tuple(map(np.shape, instruction.parameters))
-    return tuple(map(is_unbound, instruction.parameters))
+    return tuple(None if is_unbound(value) else np.shape(value) for value in instruction.parameters)
 
 
 def _build_layer(layer: Sequence[Instruction], columns: Sequence[Any]) -> Gate:

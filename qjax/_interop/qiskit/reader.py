@@ -19,7 +19,8 @@ from qjax._interop.qiskit.channels import reset_instruction
 from qjax._interop.qiskit.conditions import Names, bit_names, decision_of
 from qjax._interop.qiskit.errors import ErrorReader, is_error
 from qjax._interop.qiskit.evolution import evolution_instructions
-from qjax._interop.qiskit.limits import MAX_MATRIX_WIRES
+from qjax._interop.qiskit.library_gates import as_pauli_evolution, rv_instruction
+from qjax._interop.qiskit.limits import MATRIX_TOLERANCE, MAX_MATRIX_WIRES
 from qjax._interop.qiskit.loops import check_loops, loop_counters, loop_passes
 from qjax._interop.qiskit.modifiers import controlled, inverted, powered
 from qjax._interop.qiskit.names import KINDS, phase_instruction
@@ -36,9 +37,6 @@ from qjax._interop.qiskit.steps import (
 
 if TYPE_CHECKING:  # That module imports Aer, which is optional.
     from qjax._interop.qiskit.noise_model import ModelErrors
-
-# How far from unitary a matrix may be. Qiskit's own check allows as much.
-_MATRIX_TOLERANCE = 1e-5
 
 _REFUSED = {
     "while_loop": "`while` (while_loop)",
@@ -57,8 +55,19 @@ def read_qiskit(x: Any, model: "ModelErrors | None" = None) -> Any:
         return read_sparse_observable(x)
     if isinstance(x, quantum_info.SparsePauliOp | quantum_info.Pauli):
         return read_pauli_sum(quantum_info.SparsePauliOp(x))
+    if isinstance(x, qc.Gate | qc.AnnotatedOperation):
+        gate, x = x, qc.QuantumCircuit(max(x.num_qubits, 1))
+        x.append(gate, range(gate.num_qubits))
     if not isinstance(x, qc.QuantumCircuit):
-        raise TypeError(f"from_qiskit takes a QuantumCircuit or a SparsePauliOp, but got {x!r}.")
+        hint = " For OpenQASM, use from_qasm." if isinstance(x, str) else ""
+        raise TypeError(
+            f"from_qiskit takes a gate, a QuantumCircuit or a SparsePauliOp, but got {x!r}.{hint}"
+        )
+    return read_circuit(x, bit_names(x), model)
+
+
+def read_circuit(x: Any, bits: Sequence[str], model: "ModelErrors | None" = None) -> Any:
+    """`bits` has a name for each of the circuit's bits."""
     if x.layout is not None and x.num_qubits > MAX_WIRES:
         raise ValueError(
             f"The transpiled circuit keeps all {x.num_qubits} physical qubits of its backend, but "
@@ -70,7 +79,7 @@ def read_qiskit(x: Any, model: "ModelErrors | None" = None) -> Any:
             "reads no variable or assignment (store). Test the measured bits themselves."
         )
     check_loops(x)
-    walker, wires, bits = _CircuitWalker(), tuple(range(x.num_qubits)), bit_names(x)
+    walker, wires = _CircuitWalker(), tuple(range(x.num_qubits))
     if model is None:
         steps = list(walker.circuit(x, wires, bits))
     else:
@@ -106,7 +115,7 @@ def _matrix_instruction(gate: Any, wires: Wires) -> Instruction:
             f"`{gate.name}` is read as a matrix, but has unbound parameters. Assign them first."
         )
     matrix = gate.to_matrix()
-    if not is_unitary(matrix, slack=_MATRIX_TOLERANCE):
+    if not is_unitary(matrix, slack=MATRIX_TOLERANCE):
         raise ValueError(
             f"The matrix of `{gate.name}` on qubits {list(wires)} is not unitary. Correct it, or "
             "apply it with qjax.Operator, which takes any matrix."
@@ -117,7 +126,7 @@ def _matrix_instruction(gate: Any, wires: Wires) -> Instruction:
 
 def _diagonal_instruction(gate: Any, wires: Wires) -> Instruction:
     entries = np.asarray(gate.params, complex)
-    if not np.allclose(np.abs(entries), 1, rtol=0, atol=_MATRIX_TOLERANCE):
+    if not np.allclose(np.abs(entries), 1, rtol=0, atol=MATRIX_TOLERANCE):
         raise ValueError(
             f"`{gate.name}` on qubits {list(wires)} is not unitary: its entries must have "
             "modulus 1. Correct them, or apply them with qjax.Operator."
@@ -217,6 +226,10 @@ class _CircuitWalker:
             return self._modified(op.base_gate, [modifier], wires)
         if isinstance(op, library.Initialize):
             return self._initialize(op, wires)
+        if isinstance(op, library.HamiltonianGate) and op.is_parameterized():
+            return evolution_instructions(as_pauli_evolution(op), wires)
+        if isinstance(op, library.RVGate) and op.is_parameterized():
+            return [rv_instruction(op, wires)]
         if isinstance(op, library.UnitaryGate | library.HamiltonianGate):
             return [_matrix_instruction(op, wires)]
         if isinstance(op, library.DiagonalGate):

@@ -72,9 +72,22 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 FUNCTION_NAMES = frozenset(_FUNCTIONS)
 
+# Qiskit exports these as well, though the specification lacks them. So a `def` may take their names.
+_FUNCTIONS |= {"abs": abs, "sign": lambda value: float((value > 0) - (value < 0))}
+_FUNCTIONS["conjugate"] = float
+_QISKIT_SPELLINGS = {
+    "asin": "arcsin",
+    "acos": "arccos",
+    "atan": "arctan",
+    "Abs": "abs",
+    "conj": "conjugate",
+}
+QISKIT_FUNCTION_NAMES = frozenset([*_FUNCTIONS, *_QISKIT_SPELLINGS]) - FUNCTION_NAMES
+
 # What may be applied to an input. Qiskit's expressions have methods with these functions' names.
 _SMOOTH_OPERATORS = {"+", "-", "*", "/", "**"}
-_SMOOTH_FUNCTIONS = {"sin", "cos", "tan", "arcsin", "arccos", "arctan", "exp", "log"}
+_FUNCTIONS_OF_INPUTS = {"sin", "cos", "tan", "arcsin", "arccos", "arctan", "exp", "log"}
+_FUNCTIONS_OF_INPUTS |= {"abs", "sign", "conjugate"}
 
 
 def apply_operator(symbol: str, left: Any, right: Any, *, wants_real: bool) -> Any:
@@ -100,12 +113,13 @@ def apply_operator(symbol: str, left: Any, right: Any, *, wants_real: bool) -> A
 
 
 def apply_function(name: str, arguments: Sequence[Any]) -> Any:
+    name = _QISKIT_SPELLINGS.get(name, name)
     expected = 2 if name == "mod" else 1
     if len(arguments) != expected:
         raise InvalidProgram(f"`{name}` takes {expected} arguments, but got {len(arguments)}.")
     if is_unbound(arguments[0]) and name == "sqrt":
         return arguments[0] ** 0.5
-    if is_unbound(arguments[0]) and name in _SMOOTH_FUNCTIONS:
+    if is_unbound(arguments[0]) and name in _FUNCTIONS_OF_INPUTS:
         return getattr(arguments[0], name)()
     _check_known(name, arguments)
     return _computed(name, _FUNCTIONS[name], arguments)

@@ -10,7 +10,12 @@ from typing import Any
 import openqasm3
 from openqasm3 import ast
 
-from qjax._interop.qasm.version3.arithmetic import FUNCTION_NAMES, apply_function, apply_operator
+from qjax._interop.qasm.version3.arithmetic import (
+    FUNCTION_NAMES,
+    QISKIT_FUNCTION_NAMES,
+    apply_function,
+    apply_operator,
+)
 from qjax._interop.qasm.version3.scope import InvalidProgram, Register, RegisterKind, Scope, is_bits
 from qjax._interop.qiskit.decisions import register_equals, register_value
 from qjax._interop.qiskit.limits import check_registers
@@ -65,7 +70,7 @@ def value_of(node: Any, scope: Scope, what: str, *, wants_real: bool = False) ->
             return _as_integer_type(node, scope, what)
         case ast.Cast():
             return typed(node.argument, node.type, scope, what)
-        case ast.FunctionCall() if node.name.name in FUNCTION_NAMES:
+        case ast.FunctionCall() if _is_built_in(node.name.name, scope):
             return apply_function(node.name.name, [operand(each) for each in node.arguments])
         case ast.FunctionCall():
             subroutine = scope.find(node.name.name).value
@@ -73,6 +78,12 @@ def value_of(node: Any, scope: Scope, what: str, *, wants_real: bool = False) ->
                 raise InvalidProgram(f"{node.name.name!r} is called, but is not a `def`.")
             return subroutine(node.arguments, scope)
     raise ValueError(f"{what} holds `{openqasm3.dumps(node)}`, which qjax does not evaluate.")
+
+
+def _is_built_in(function: str, scope: Scope) -> bool:
+    if function in QISKIT_FUNCTION_NAMES:
+        return not (function in scope and callable(scope.find(function).value))
+    return function in FUNCTION_NAMES
 
 
 def _as_integer_type(cast: ast.Cast, scope: Scope, what: str) -> int:

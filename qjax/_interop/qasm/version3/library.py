@@ -1,11 +1,12 @@
-"""The built-in gates and those of stdgates.inc, with the phases that the specification gives."""
+"""The gates that a program may call. The standard ones have the specification's phases."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import pi
 from typing import Any, NamedTuple
 
 from qjax._circuit.wires import Wires
 from qjax._interop.instructions import Instruction
+from qjax._interop.qasm.version3.scope import InvalidProgram
 from qjax._interop.qiskit.modifiers import controlled
 from qjax._interop.qiskit.names import KINDS, phase_instruction
 
@@ -19,7 +20,7 @@ class Definition(NamedTuple):
     instructions: Callable[[Sequence[Any], Wires], list[Instruction]]
 
 
-def _as_in_qiskit(name: str, num_angles: int, num_qubits: int) -> Definition:
+def as_in_qiskit(name: str, num_angles: int, num_qubits: int) -> Definition:
     def instructions(angles: Sequence[Any], wires: Wires) -> list[Instruction]:
         return [Instruction(KINDS[name], wires, tuple(angles))]
 
@@ -52,7 +53,7 @@ def _cu(angles: Sequence[Any], wires: Wires) -> list[Instruction]:
 
 BUILT_IN_GATES = {
     "U": Definition(3, 1, _u),
-    "gphase": _as_in_qiskit("global_phase", 1, 0),
+    "gphase": as_in_qiskit("global_phase", 1, 0),
 }
 
 # These have Qiskit's names and matrices. The keys are the numbers of angles and of qubits.
@@ -64,9 +65,7 @@ _SHARED = {
     (0, 3): "ccx cswap",
 }
 STDGATES_INC = {
-    name: _as_in_qiskit(name, *counts)
-    for counts, names in _SHARED.items()
-    for name in names.split()
+    name: as_in_qiskit(name, *counts) for counts, names in _SHARED.items() for name in names.split()
 }
 STDGATES_INC |= {
     "CX": STDGATES_INC["cx"],
@@ -76,3 +75,35 @@ STDGATES_INC |= {
     "u3": Definition(3, 1, _u3),
     "cu": Definition(4, 2, _cu),
 }
+# Cirq calls this gate as if stdgates.inc had it.
+_ASSUMED_WITH_STDGATES = {"sxdg": as_in_qiskit("sxdg", 0, 1)}
+
+
+class GateTable:
+    """The gates that are defined so far. An `assumed` one stands in until its name is defined."""
+
+    def __init__(
+        self, built_in: Mapping[str, Definition], assumed: Mapping[str, Definition]
+    ) -> None:
+        self._defined, self._assumed = dict(built_in), dict(assumed)
+
+    def find(self, name: str) -> Definition:
+        if gate := self._defined.get(name) or self._assumed.get(name):
+            return gate
+        fix = 'Add `include "stdgates.inc";`' if name in STDGATES_INC else "Define it with `gate`"
+        raise InvalidProgram(f"The gate {name!r} is not defined. {fix} before its use.")
+
+    def add(self, name: str, gate: Definition) -> None:
+        if name in self._defined:
+            raise InvalidProgram(f"The gate {name!r} is already defined. Define it once.")
+        self._defined[name] = gate
+
+    def include(self, filename: str) -> None:
+        if filename != "stdgates.inc":
+            raise ValueError(
+                f"Version 3 may include only 'stdgates.inc', but includes {filename!r}. Put that "
+                "file's definitions in the program."
+            )
+        for name, gate in STDGATES_INC.items():
+            self.add(name, gate)
+        self._assumed |= _ASSUMED_WITH_STDGATES

@@ -64,6 +64,9 @@ class Scope:
             raise InvalidProgram(f"{name!r} is declared twice. Rename one of the two.")
         self._variables[name] = variable
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._variables or (self._outer is not None and name in self._outer)
+
     def find(self, name: str) -> Variable:
         if name in self._variables:
             return self._variables[name]

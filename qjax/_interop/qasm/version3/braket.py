@@ -1,0 +1,112 @@
+"""The gates that Amazon Braket's programs call, with no `include` and no definitions."""
+
+import re
+from collections.abc import Sequence
+from math import pi
+from typing import Any
+
+from qjax._circuit import gates
+from qjax._circuit.wires import Wires
+from qjax._interop.instructions import GateKind, Instruction
+from qjax._interop.qasm.text import INCLUDE
+from qjax._interop.qasm.version3.library import (
+    BUILT_IN_GATES,
+    STDGATES_INC,
+    Definition,
+    GateTable,
+    as_in_qiskit,
+)
+from qjax._interop.qiskit.modifiers import controlled, inverted
+from qjax._interop.qiskit.names import KINDS, phase_instruction
+
+
+def _phase_where(*values: int) -> Definition:
+    """A phase on the one basis state in which two qubits have `values`."""
+
+    def instructions(angles: Sequence[Any], wires: Wires) -> list[Instruction]:
+        return controlled([phase_instruction(*angles)], wires, values)
+
+    return Definition(1, 2, instructions)
+
+
+def _cv(_: Sequence[Any], wires: Wires) -> list[Instruction]:
+    return controlled([Instruction(KINDS["sx"], wires[1:])], wires[:1], [1])
+
+
+def _xy(angles: Sequence[Any], wires: Wires) -> list[Instruction]:
+    return [Instruction(GateKind(gates.IsingXY), wires, tuple(angles))]
+
+
+def _pswap(angles: Sequence[Any], wires: Wires) -> list[Instruction]:
+    (angle,) = angles
+    phases = [phase_instruction(angle / 2), Instruction(KINDS["rzz"], wires, (angle,))]
+    return [*phases, Instruction(KINDS["swap"], wires)]
+
+
+def _prx(angles: Sequence[Any], wires: Wires) -> list[Instruction]:
+    """A rotation about the axis of the XY plane that is at the angle `axis` from X."""
+    angle, axis = angles
+    return [Instruction(KINDS["u"], wires, (angle, axis - pi / 2, pi / 2 - axis))]
+
+
+def _gpi(angles: Sequence[Any], wires: Wires) -> list[Instruction]:
+    return [phase_instruction(pi / 2), *_prx([pi, *angles], wires)]
+
+
+def _gpi2(angles: Sequence[Any], wires: Wires) -> list[Instruction]:
+    return _prx([pi / 2, *angles], wires)
+
+
+def _ms(angles: Sequence[Any], wires: Wires) -> list[Instruction]:
+    """The Mølmer-Sørensen gate: RXX, with each X turned to its own axis of the XY plane."""
+    *axes, angle = angles
+    turns = [Instruction(KINDS["rz"], (wire,), (axis,)) for wire, axis in zip(wires, axes)]
+    return [*inverted(turns), Instruction(KINDS["rxx"], wires, (angle,)), *turns]
+
+
+_OWN_GATES = {
+    "i": STDGATES_INC["id"],
+    "si": STDGATES_INC["sdg"],
+    "ti": STDGATES_INC["tdg"],
+    "v": STDGATES_INC["sx"],
+    "vi": as_in_qiskit("sxdg", 0, 1),
+    "phaseshift": STDGATES_INC["p"],
+    "prx": Definition(2, 1, _prx),
+    "gpi": Definition(1, 1, _gpi),
+    "gpi2": Definition(1, 1, _gpi2),
+    "cnot": STDGATES_INC["cx"],
+    "ccnot": STDGATES_INC["ccx"],
+    "cv": Definition(0, 2, _cv),
+    "cphaseshift": STDGATES_INC["cp"],
+    "cphaseshift00": _phase_where(0, 0),
+    "cphaseshift01": _phase_where(0, 1),
+    "cphaseshift10": _phase_where(1, 0),
+    "iswap": as_in_qiskit("iswap", 0, 2),
+    "pswap": Definition(1, 2, _pswap),
+    "ecr": as_in_qiskit("ecr", 0, 2),
+    "xx": as_in_qiskit("rxx", 1, 2),
+    "yy": as_in_qiskit("ryy", 1, 2),
+    "zz": as_in_qiskit("rzz", 1, 2),
+    "xy": Definition(1, 2, _xy),
+    "ms": Definition(3, 2, _ms),
+}
+_SHARED_NAMES = "x y z h s t rx ry rz cy cz swap cswap"
+_GATES = _OWN_GATES | {name: STDGATES_INC[name] for name in _SHARED_NAMES.split()}
+
+_DEFINED_NAME = re.compile(r"\b(?:gate|def)\s+(\w+)")
+_CALLED_NAME = re.compile(r"[;{}@]\s*(\w+)(?=\s*\(|\s+[\w$])")
+# Braket's exporter writes one of its pragmas, or else starts by declaring the bits `b`.
+_EXPORTERS_MARK = re.compile(
+    r"pragma\s+braket\b|\A\s*OPENQASM 3\.0;\s*(input float \w+;\s*)*bit\[\d+\] b;"
+)
+
+
+def starting_gates(code: str) -> GateTable:
+    """A program with no `include` may call Braket's gates. One of Braket's also gets its `U`."""
+    if INCLUDE.search(code):
+        return GateTable(BUILT_IN_GATES, {})
+    undefined = set(_CALLED_NAME.findall(code)) - set(_DEFINED_NAME.findall(code))
+    if _EXPORTERS_MARK.search(code) or not undefined.isdisjoint(_OWN_GATES):
+        # Braket's `U` lacks the phase that the specification gives it, which shows under `ctrl`.
+        return GateTable(BUILT_IN_GATES | {"U": as_in_qiskit("u", 3, 1)}, _GATES)
+    return GateTable(BUILT_IN_GATES, _GATES)
