@@ -78,7 +78,8 @@ def from_qasm(text: str) -> Any:
     """The `Circuit` of an OpenQASM 2 or 3 program. Wires follow the declared registers in order.
 
     A program with `input` angles gives a function of one vector of them, sorted by name.
-    Measurements are kept or dropped as in `from_qiskit`.
+    Measurements are kept or dropped as in `from_qiskit`. It also reads what Qiskit, Cirq,
+    PennyLane, tket and Braket export where that departs from the specification.
 
     >>> qj.from_qasm('OPENQASM 2.0; include "qelib1.inc"; qreg q[2]; h q;').gates
     (H(wires=0), H(wires=1))
@@ -96,6 +97,10 @@ def from_qasm(text: str) -> Any:
 
 def load_qasm(path: str | os.PathLike[str]) -> Any:
     """`from_qasm` of a file. An OpenQASM 2 file may include others from its folder."""
+    if isinstance(path, str) and ";" in path and not os.path.exists(path):
+        raise ValueError(
+            f"path must name a file, but got a program: {path[:40]!r}. Use from_qasm for text."
+        )
     require("qiskit", "qiskit")
     from qjax._interop.qasm.reader import load
 

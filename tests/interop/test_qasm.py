@@ -153,6 +153,11 @@ def test_includes_come_from_the_files_folder(tmp_path):
             qj.load_qasm(path)
 
 
+def test_a_program_in_place_of_a_path():
+    with pytest.raises(ValueError, match="Use from_qasm"):
+        qj.load_qasm(V2 + BODY * 100)
+
+
 def doubling(levels, calls=2):
     nested = (f"gate g{i + 1} a {{ {f'g{i} a; ' * calls}}}" for i in range(levels))
     return f"gate g0 a {{ }} {' '.join(nested)} qreg q[1]; g{levels} q[0];"

@@ -157,6 +157,24 @@ def test_parameters_are_one_vector_in_qiskits_order(rng):
         function(np.ones((2, 13)))
 
 
+@pytest.mark.parametrize("values", [[0.3, -2.0], [1e-3, 2e-3], [0.0, 0.0]])
+def test_library_gates_that_have_no_decomposition_until_bound(values):
+    a, b = map(qc.Parameter, "ab")
+    hamiltonian = info.random_hermitian(4, seed=0).data
+    for gate in library.RVGate(a, b, 3 * a), library.HamiltonianGate(hamiltonian, a - b):
+        original = qiskit.QuantumCircuit(gate.num_qubits)
+        original.append(gate, original.qubits)
+        expected = qiskit_matrix(original.assign_parameters(values))
+        close(matrix(qj.from_qiskit(gate)(values)), expected, 1e-9)
+
+
+@pytest.mark.single
+def test_a_rotation_vector_has_a_gradient_at_zero():
+    function = qj.from_qiskit(library.RVGate(*qc.ParameterVector("v", 3)))
+    gradient = jax.jit(jax.grad(lambda v: qj.expval(function(v), qj.X(0) + 2 * qj.Y(0))))
+    close(gradient(np.zeros(3)), [-2, 1, 0], 1e-5)
+
+
 def test_a_parametrised_energy_and_its_gradient(rng):
     original = library.zz_feature_map(3, reps=1).compose(library.efficient_su2(3, reps=1))
     operator = info.SparsePauliOp(["XYZ", "IIZ", "III"], [0.5, -1, 2])

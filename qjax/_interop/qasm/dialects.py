@@ -114,9 +114,7 @@ def _with_registers_for_tested_bits(code: str) -> tuple[str, dict[str, tuple[str
 
     So each test gets a new register of one bit, which is afterwards named as the bit that it tests.
     """
-    sizes = {
-        each["name"]: int(each["size"]) for each in REGISTER.finditer(code) if each["kind"] == "c"
-    }
+    sizes = {name: int(size) for kind, name, size in REGISTER.findall(code) if kind == "c"}
     prefix = _unused_name("tested_bit", code)
     stands_for = {}
 

@@ -4,7 +4,7 @@ import re
 
 # Qiskit numbers the parameters of the gates that it defines.
 _DEFINITION = re.compile(
-    r"\bgate\s+(?P<name>\w+)\((?P<prefix>param|_gate_p_)0[^(){};]*\)[^{};]*\{(?P<body>[^{}]*)\}"
+    r"\bgate\s+(?P<name>\w+)\((?P<parameters>(?:param|_gate_p_)0[\w, ]*)\)[\w, ]*\{(?P<body>[^{}]*)"
 )
 _GLOBAL_PHASE_DEFINITION = re.compile(r"\bgate global_phase\(\w+\)\s*\{\s*\}")
 _GLOBAL_PHASE_CALL = re.compile(r"\bglobal_phase(?=\([^;]*\)\s*;)")
@@ -21,7 +21,7 @@ def without_unread_arguments(code: str) -> str:
     names = {
         definition["name"]
         for definition in _DEFINITION.finditer(code)
-        if definition["prefix"] not in definition["body"]
+        if _words(definition["parameters"]).isdisjoint(_words(definition["body"]))
     }
     if not names:
         return code
@@ -43,6 +43,10 @@ def input_order(name: str) -> tuple[str, int]:
     """Sorts as Qiskit does: by name, except that `_θ_10_`, which is θ[10], comes after `_θ_9_`."""
     entry = _VECTOR_ENTRY.fullmatch(name)
     return (entry[1], int(entry[2])) if entry else (name, -1)
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text))
 
 
 def _blank(text: str) -> str:

@@ -69,10 +69,13 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ceiling": lambda value: float(math.ceil(value)),
     "mod": _remainder,
     "popcount": int.bit_count,
+    "real": float,
+    "imag": lambda _: 0.0,  # Complex numbers are refused before they get here.
 }
-FUNCTION_NAMES = frozenset(_FUNCTIONS)
+ROTATIONS = ("rotl", "rotr")  # These need the width of their argument, as well as its value.
+FUNCTION_NAMES = frozenset([*_FUNCTIONS, *ROTATIONS])
 
-# Qiskit exports these as well, though the specification lacks them. So a `def` may take their names.
+# Qiskit exports these too. The specification lacks them, so a `def` may take their names.
 _FUNCTIONS |= {"abs": abs, "sign": lambda value: float((value > 0) - (value < 0))}
 _FUNCTIONS["conjugate"] = float
 _QISKIT_SPELLINGS = {
@@ -123,6 +126,12 @@ def apply_function(name: str, arguments: Sequence[Any]) -> Any:
         return getattr(arguments[0], name)()
     _check_known(name, arguments)
     return _computed(name, _FUNCTIONS[name], arguments)
+
+
+def rotate(name: str, value: int, width: int, distance: int) -> int:
+    """The `width` bits of `value`, moved `distance` places round: `rotl` moves them up."""
+    up = (distance if name == "rotl" else -distance) % width
+    return (value << up | value >> (width - up)) % 2**width
 
 
 def _check_known(name: str, arguments: Sequence[Any]) -> None:

@@ -42,7 +42,7 @@ def assign(program: Program, node: ast.ClassicalAssignment, scope: Scope) -> Non
         symbol = node.op.name.removesuffix("=")
         value = ast.BinaryExpression(ast.BinaryOperator[symbol], node.lvalue, node.rvalue)
     variable = scope.find(name)
-    if variable.type is None:
+    if variable.type is None or variable.is_constant:
         raise InvalidProgram(f"{name!r} cannot be assigned to. Declare a variable.")
     if isinstance(variable.type, ast.BitType) and is_bits(variable.value):
         assign_bits(program, variable.value, value, scope)

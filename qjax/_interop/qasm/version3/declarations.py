@@ -59,9 +59,10 @@ def declare_input(program: Program, node: ast.IODeclaration) -> None:
 def declare_constant(program: Program, node: ast.ConstantDeclaration, scope: Scope) -> None:
     name = node.identifier.name
     value = expressions.typed(node.init_expression, node.type, scope, f"The value of {name!r}")
-    scope.declare(name, value)
+    constant = Variable(value, node.type, is_constant=True)
+    scope.add(name, constant)
     if scope is program.globals:
-        program.constants.declare(name, value)
+        program.constants.add(name, constant)
         program.forecast.add_constant(name, value)
 
 

@@ -13,8 +13,10 @@ from openqasm3 import ast
 from qjax._interop.qasm.version3.arithmetic import (
     FUNCTION_NAMES,
     QISKIT_FUNCTION_NAMES,
+    ROTATIONS,
     apply_function,
     apply_operator,
+    rotate,
 )
 from qjax._interop.qasm.version3.scope import InvalidProgram, Register, RegisterKind, Scope, is_bits
 from qjax._interop.qiskit.decisions import register_equals, register_value
@@ -40,6 +42,8 @@ def value_of(node: Any, scope: Scope, what: str, *, wants_real: bool = False) ->
             for index in node.indices:
                 value = _select(value, index, scope)
             return value
+        case ast.IndexExpression() if width := _integer_width(node.collection, scope):
+            return _bit_of_integer(node, width, scope, what)
         case ast.IndexExpression():
             return _select(value_of(node.collection, scope, what), node.index, scope)
         case ast.Concatenation():
@@ -70,6 +74,8 @@ def value_of(node: Any, scope: Scope, what: str, *, wants_real: bool = False) ->
             return _as_integer_type(node, scope, what)
         case ast.Cast():
             return typed(node.argument, node.type, scope, what)
+        case ast.FunctionCall() if node.name.name in ROTATIONS:
+            return _rotated(node, scope, what)
         case ast.FunctionCall() if _is_built_in(node.name.name, scope):
             return apply_function(node.name.name, [operand(each) for each in node.arguments])
         case ast.FunctionCall():
@@ -84,6 +90,36 @@ def _is_built_in(function: str, scope: Scope) -> bool:
     if function in QISKIT_FUNCTION_NAMES:
         return not (function in scope and callable(scope.find(function).value))
     return function in FUNCTION_NAMES
+
+
+def _integer_width(node: Any, scope: Scope) -> int:
+    """Of a variable or a constant whose type is `int[n]` or `uint[n]`, and 0 for any other node."""
+    if not isinstance(node, ast.Identifier):
+        return 0
+    type = scope.find(node.name).type
+    is_sized = isinstance(type, ast.IntType | ast.UintType) and type.size is not None
+    return _precision(type, scope) if is_sized else 0
+
+
+def _bit_of_integer(node: ast.IndexExpression, width: int, scope: Scope, what: str) -> int:
+    index = node.index
+    if not (isinstance(index, list) and len(index) == 1 and isinstance(index[0], ast.Expression)):
+        raise ValueError("qjax reads one bit of an integer at a time. Give a single index.")
+    place = integer(index[0], scope, "An index")
+    if not -width <= place < width:
+        raise InvalidProgram(f"The index {place} is out of range for an integer of {width} bits.")
+    return integer(node.collection, scope, what) >> (place % width) & 1
+
+
+def _rotated(call: ast.FunctionCall, scope: Scope, what: str) -> int:
+    name = call.name.name
+    width = 0
+    if len(call.arguments) == 2:
+        width = _integer_width(call.arguments[0], scope) or _bit_width(call.arguments[0], scope)
+    if width == 0:
+        raise InvalidProgram(f"`{name}` takes the name of a `uint[n]` or `bit[n]`, and a distance.")
+    value, distance = (integer(each, scope, what) for each in call.arguments)
+    return rotate(name, value % 2**width, width, distance)
 
 
 def _as_integer_type(cast: ast.Cast, scope: Scope, what: str) -> int:
@@ -243,7 +279,10 @@ def _inclusive_range(start: int, end: int, step: int) -> range:
 def _select(array: Any, index: Any, scope: Scope) -> Register:
     """The items of `array` at an integer, a range or a set."""
     if not (isinstance(array, Register) and array.is_array):
-        raise ValueError("qjax indexes only arrays of qubits or of bits. Remove the index.")
+        raise ValueError(
+            "qjax indexes only arrays of qubits or of bits, and the name of an `int[n]` or a "
+            "`uint[n]`. Remove the index."
+        )
     size = len(array.items)
 
     def position(node: Any) -> int:

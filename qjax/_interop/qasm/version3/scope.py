@@ -32,7 +32,8 @@ def is_bits(value: Any) -> TypeGuard[Register]:
 @dataclass
 class Variable:
     value: Any  # a number, an expression of inputs, a Register, a subroutine, or None if unset
-    type: Any = None  # the declared type, if it can be assigned to
+    type: Any = None  # the declared type, if it has one
+    is_constant: bool = False
 
 
 class Scope:

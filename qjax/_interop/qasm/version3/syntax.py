@@ -8,11 +8,11 @@ from openqasm3.parser import QASM3ParsingError
 
 _PLACE_IN_MESSAGE = re.compile(r"L(\d+):C(\d+): (.*)", re.DOTALL)
 # An annotation runs to the end of its line. Neither it nor a string names a qubit.
-_TEXT_OR_PHYSICAL_QUBIT = re.compile(r"""(?<![\w)])(?<![\w)] )@\w.*|"[^"\n]*"|\$(?P<number>\d+)""")
+_TEXT_OR_PHYSICAL_QUBIT = re.compile(r"""@\w.*|"[^"\n]*"|\$(?P<number>\d+)""")
 
-# A gate call with no modifier is ambiguous in the grammar of openqasm3 1.0.2, whose parser then takes
-# ten times as long. So such calls get this modifier, which changes nothing. Its odd spelling tells
-# it from those of the program.
+# A gate call with no modifier is ambiguous in the grammar of openqasm3 1.0.2, whose parser then
+# takes ten times as long. So such calls get this modifier, which changes nothing. Its odd spelling
+# tells it from those of the program.
 _NEUTRAL_MODIFIER = "pow(0x1) @ "
 _KEYWORDS = """
     OPENQASM include defcalgrammar def cal defcal gate extern box let break continue if else end
@@ -20,12 +20,13 @@ _KEYWORDS = """
     creg bool bit int uint float angle complex array void duration stretch gphase inv pow ctrl
     negctrl durationof delay reset measure barrier nop
 """
-_TEXT_OR_PLAIN_CALL = re.compile(
+_ANY_KEYWORD = "|".join(_KEYWORDS.split())
+_START_OF_CALL_OR_TEXT = re.compile(
     rf"""
-    "[^"\n]*" | @\w.* | \bpragma\b.*
-    | (?<=[;{{}}]) (?P<indent>\s*)
-      (?! (?:{"|".join(_KEYWORDS.split())}) \b )
-      (?= [^\W\d]\w* (?: \s*\([^;{{}}\n]*\)\s* | \s+ ) [\w$] )  # a name, any angles, and an operand
+    (?P<before_call> \A\s* | [;{{}}]\s* | \bpragma\b.*\n\s* )  # A statement starts after this.
+    (?! (?:{_ANY_KEYWORD}) \b )
+    (?= [^\W\d]\w* (?: \s*\([^;{{}}\n]*\)\s* | \s+ ) [\w$] )  # A call has a name and an operand.
+    | "[^"\n]*" | @\w.* | \bpragma\b.*  # Strings, annotations and pragmas stay as they are.
     """,
     re.VERBOSE,
 )
@@ -36,7 +37,7 @@ class Source:
 
     def __init__(self, code: str) -> None:
         self._code = code
-        self._parsed_text = _TEXT_OR_PLAIN_CALL.sub(_with_neutral_modifier, code)
+        self._parsed_text = _START_OF_CALL_OR_TEXT.sub(_with_neutral_modifier, code)
 
     def parse(self) -> ast.Program:
         try:
@@ -64,7 +65,7 @@ class Source:
 
 
 def _with_neutral_modifier(match: re.Match[str]) -> str:
-    is_call = match["indent"] is not None
+    is_call = match["before_call"] is not None
     return match[0] + _NEUTRAL_MODIFIER if is_call else match[0]
 
 
