@@ -223,6 +223,17 @@ def test_qiskits_inputs_keep_their_order_and_functions():
     close(matrix(circuit), qiskit_matrix(original.assign_parameters(values)), 1e-9)
 
 
+@pytest.mark.parametrize("basis", [["U"], ["h", "cx", "ecr", "rzx"]])
+def test_qiskits_exports_with_no_include(basis):
+    original = qiskit.QuantumCircuit(2)
+    original.h(0)
+    original.cx(0, 1)
+    original.ecr(1, 0)
+    original.rzx(0.3, 0, 1)
+    circuit = qj.from_qasm(qasm3.dumps(original, includes=[], basis_gates=basis))
+    assert_equal_but_for_phase(circuit, qiskit_matrix(original))
+
+
 def test_qiskits_loop_counter_is_real():
     original = qiskit.QuantumCircuit(1)
     with original.for_loop(range(1, 4)) as counter:
@@ -236,7 +247,6 @@ def test_qiskits_loop_counter_is_real():
         (V2 + "qreg q[1]; creg c[1];\nif (c[1] == 1) x q[0];", r"line 4 tests `c\[1\]`"),
         (V2 + "qreg p[1];\nx p[1];", "4,.*register 'p'"),
         (V3 + "qubit[2] q; cnot q[0], q[1];", "'cnot' is not defined"),
-        ("qubit[2] q; cx q[0], q[1];", "Add `include"),
         ("qubit q;\n#pragma other noise q\n", "2,0: .*`pragma` that qjax does not know"),
         ("qubit q;\n#pragma braket noise bit_flip(0.1)\n", "must end with its qubits"),
         ("qubit q;\n#pragma braket unitary([[1, 0], [0]]) q\n", "square matrices"),

@@ -8,6 +8,7 @@ _DEFINITION = re.compile(
 )
 _GLOBAL_PHASE_DEFINITION = re.compile(r"\bgate global_phase\(\w+\)\s*\{\s*\}")
 _GLOBAL_PHASE_CALL = re.compile(r"\bglobal_phase(?=\([^;]*\)\s*;)")
+_CX_DEFINITION = re.compile(r"\bgate cx c, t \{\s*ctrl @ U\(pi, 0, pi\) c, t;")
 _UNNAMED_COUNTER = re.compile(r"\bfor (?:int )?(?=_loop_i_\d+ in\b)")
 _UNTYPED_COUNTER = re.compile(r"\bfor (?=\w+ in [\[{])")
 _VECTOR_ENTRY = re.compile(r"_(\w+)_(\d+)_")
@@ -34,6 +35,9 @@ def mend_version_3(code: str) -> str:
     # A gate on no qubits cannot be defined, but this one is built in.
     code = _GLOBAL_PHASE_DEFINITION.sub(lambda definition: _blank(definition[0]), code)
     code = _GLOBAL_PHASE_CALL.sub("gphase", code)
+    # With `includes=[]` it defines `cx` by U(π, 0, π), which is X to Qiskit but iX by the
+    # specification.
+    code = _CX_DEFINITION.sub(r"\g<0> ctrl @ gphase(-pi/2) c;", code)
     # To Qiskit a counter is a real parameter, so its `_loop_i_0/2` is not rounded.
     code = _UNNAMED_COUNTER.sub("for float ", code)
     return _UNTYPED_COUNTER.sub("for int ", code)  # Qiskit 2.0 writes no type.

@@ -10,11 +10,10 @@ from qjax._circuit.wires import Wires
 from qjax._interop.instructions import GateKind, Instruction
 from qjax._interop.qasm.text import INCLUDE
 from qjax._interop.qasm.version3.library import (
+    ASSUMED_GATES,
     BUILT_IN_GATES,
-    STDGATES_INC,
     Definition,
     GateTable,
-    as_in_qiskit,
 )
 from qjax._interop.qiskit.modifiers import controlled, inverted
 from qjax._interop.qiskit.names import KINDS, phase_instruction
@@ -64,34 +63,34 @@ def _ms(angles: Sequence[Any], wires: Wires) -> list[Instruction]:
     return [*inverted(turns), Instruction(KINDS["rxx"], wires, (angle,)), *turns]
 
 
-_OWN_GATES = {
-    "i": STDGATES_INC["id"],
-    "si": STDGATES_INC["sdg"],
-    "ti": STDGATES_INC["tdg"],
-    "v": STDGATES_INC["sx"],
-    "vi": as_in_qiskit("sxdg", 0, 1),
-    "phaseshift": STDGATES_INC["p"],
+# Braket's names for gates that Qiskit has, and Qiskit's.
+_SPELLINGS = {
+    "i": "id",
+    "si": "sdg",
+    "ti": "tdg",
+    "v": "sx",
+    "vi": "sxdg",
+    "phaseshift": "p",
+    "cnot": "cx",
+    "ccnot": "ccx",
+    "cphaseshift": "cp",
+    "xx": "rxx",
+    "yy": "ryy",
+    "zz": "rzz",
+}
+_OWN_GATES = {name: ASSUMED_GATES[usual] for name, usual in _SPELLINGS.items()}
+_OWN_GATES |= {
     "prx": Definition(2, 1, _prx),
     "gpi": Definition(1, 1, _gpi),
     "gpi2": Definition(1, 1, _gpi2),
-    "cnot": STDGATES_INC["cx"],
-    "ccnot": STDGATES_INC["ccx"],
     "cv": Definition(0, 2, _cv),
-    "cphaseshift": STDGATES_INC["cp"],
     "cphaseshift00": _phase_where(0, 0),
     "cphaseshift01": _phase_where(0, 1),
     "cphaseshift10": _phase_where(1, 0),
-    "iswap": as_in_qiskit("iswap", 0, 2),
     "pswap": Definition(1, 2, _pswap),
-    "ecr": as_in_qiskit("ecr", 0, 2),
-    "xx": as_in_qiskit("rxx", 1, 2),
-    "yy": as_in_qiskit("ryy", 1, 2),
-    "zz": as_in_qiskit("rzz", 1, 2),
     "xy": Definition(1, 2, _xy),
     "ms": Definition(3, 2, _ms),
 }
-_SHARED_NAMES = "x y z h s t rx ry rz cy cz swap cswap"
-_GATES = _OWN_GATES | {name: STDGATES_INC[name] for name in _SHARED_NAMES.split()}
 
 _DEFINED_NAME = re.compile(r"\b(?:gate|def)\s+(\w+)")
 _CALLED_NAME = re.compile(r"[;{}@]\s*(\w+)(?=\s*\(|\s+[\w$])")
@@ -104,9 +103,10 @@ _EXPORTERS_MARK = re.compile(
 def starting_gates(code: str) -> GateTable:
     """A program with no `include` may call Braket's gates. One of Braket's also gets its `U`."""
     if INCLUDE.search(code):
-        return GateTable(BUILT_IN_GATES, {})
+        return GateTable(BUILT_IN_GATES, ASSUMED_GATES)
+    assumed = ASSUMED_GATES | _OWN_GATES
     undefined = set(_CALLED_NAME.findall(code)) - set(_DEFINED_NAME.findall(code))
     if _EXPORTERS_MARK.search(code) or not undefined.isdisjoint(_OWN_GATES):
         # Braket's `U` lacks the phase that the specification gives it, which shows under `ctrl`.
-        return GateTable(BUILT_IN_GATES | {"U": as_in_qiskit("u", 3, 1)}, _GATES)
-    return GateTable(BUILT_IN_GATES, _GATES)
+        return GateTable(BUILT_IN_GATES | {"U": ASSUMED_GATES["u"]}, assumed)
+    return GateTable(BUILT_IN_GATES, assumed)

@@ -20,11 +20,18 @@ class Definition(NamedTuple):
     instructions: Callable[[Sequence[Any], Wires], list[Instruction]]
 
 
-def as_in_qiskit(name: str, num_angles: int, num_qubits: int) -> Definition:
+def _as_in_qiskit(name: str, num_angles: int, num_qubits: int) -> Definition:
     def instructions(angles: Sequence[Any], wires: Wires) -> list[Instruction]:
         return [Instruction(KINDS[name], wires, tuple(angles))]
 
     return Definition(num_angles, num_qubits, instructions)
+
+
+def _qiskit_gates(names: Mapping[tuple[int, int], str]) -> dict[str, Definition]:
+    """The keys of `names` are the numbers of angles and of qubits."""
+    return {
+        name: _as_in_qiskit(name, *counts) for counts in names for name in names[counts].split()
+    }
 
 
 def _qiskit_u_with_phase(phase: Any, angles: Sequence[Any], wires: Wires) -> list[Instruction]:
@@ -53,10 +60,10 @@ def _cu(angles: Sequence[Any], wires: Wires) -> list[Instruction]:
 
 BUILT_IN_GATES = {
     "U": Definition(3, 1, _u),
-    "gphase": as_in_qiskit("global_phase", 1, 0),
+    "gphase": _as_in_qiskit("global_phase", 1, 0),
 }
 
-# These have Qiskit's names and matrices. The keys are the numbers of angles and of qubits.
+# These have Qiskit's names and matrices.
 _SHARED = {
     (0, 1): "id x y z h s sdg t tdg sx",
     (1, 1): "p rx ry rz u1",
@@ -64,9 +71,7 @@ _SHARED = {
     (1, 2): "cp crx cry crz",
     (0, 3): "ccx cswap",
 }
-STDGATES_INC = {
-    name: as_in_qiskit(name, *counts) for counts, names in _SHARED.items() for name in names.split()
-}
+STDGATES_INC = _qiskit_gates(_SHARED)
 STDGATES_INC |= {
     "CX": STDGATES_INC["cx"],
     "phase": STDGATES_INC["p"],
@@ -75,8 +80,15 @@ STDGATES_INC |= {
     "u3": Definition(3, 1, _u3),
     "cu": Definition(4, 2, _cu),
 }
-# Cirq calls this gate as if stdgates.inc had it.
-_ASSUMED_WITH_STDGATES = {"sxdg": as_in_qiskit("sxdg", 0, 1)}
+
+# Cirq calls `sxdg` without defining it, and Qiskit does so with any gate of its `basis_gates`.
+_UNDEFINED_BY_EXPORTERS = {
+    (0, 1): "sxdg",
+    (3, 1): "u",
+    (0, 2): "dcx ecr iswap",
+    (1, 2): "rxx ryy rzx rzz",
+}
+ASSUMED_GATES = STDGATES_INC | _qiskit_gates(_UNDEFINED_BY_EXPORTERS)
 
 
 class GateTable:
@@ -85,13 +97,12 @@ class GateTable:
     def __init__(
         self, built_in: Mapping[str, Definition], assumed: Mapping[str, Definition]
     ) -> None:
-        self._defined, self._assumed = dict(built_in), dict(assumed)
+        self._defined, self._assumed = dict(built_in), assumed
 
     def find(self, name: str) -> Definition:
         if gate := self._defined.get(name) or self._assumed.get(name):
             return gate
-        fix = 'Add `include "stdgates.inc";`' if name in STDGATES_INC else "Define it with `gate`"
-        raise InvalidProgram(f"The gate {name!r} is not defined. {fix} before its use.")
+        raise InvalidProgram(f"The gate {name!r} is not defined. Define it with `gate` first.")
 
     def add(self, name: str, gate: Definition) -> None:
         if name in self._defined:
@@ -106,4 +117,3 @@ class GateTable:
             )
         for name, gate in STDGATES_INC.items():
             self.add(name, gate)
-        self._assumed |= _ASSUMED_WITH_STDGATES
