@@ -92,6 +92,7 @@ SAVED_AS = {
     "windows comment": lambda text: f"// für\n{text}".encode("cp1252"),
     "block comment": lambda text: text.replace("barrier", "/* x q;\n y q; */ barrier").encode(),
     "no header": lambda text: text.split("\n", 1)[1].encode(),
+    "no-break spaces": lambda text: text.replace(" ", "\xa0").encode(),
     "spacing": lambda text: ("\n\n" + text.replace(" ", " \t ").rstrip()).encode(),
 }
 

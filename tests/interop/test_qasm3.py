@@ -123,6 +123,7 @@ def test_phases_and_roots_of_inputs(value):
         ("uint[5] k = 9; for int i in [0:4] if (bool(k[i])) x q[i];", [0, 3]),
         ("const uint[3] k = 4; x q[rotl(k, 1)]; x q[rotr(k, 4)]; x q[k[-1]];", [1, 2, 1]),
         ("def abs(int n) -> int { return 4; } for i in [0:0] x q[abs(i)];", [4]),
+        ("def f(int n) -> int { if (n < 2) return n; return f(n-1) + f(n-2); } x q[f(4)];", [3]),
         ("const int n = 5; x q[n / 2]; x q[-n / 2];", [2, 3]),
         ("int k = 1; k <<= 1; { int k = 0; x q[k]; } x q[k];", [0, 2]),
         ("def f(qubit[2] r, int k) { x r[k]; } f(q[3:4], 1); f(q[1:-1:0], 1);", [4, 0]),
@@ -157,6 +158,11 @@ def test_physical_qubits_are_their_own_wires():
 )
 def test_angles(text, angle):
     close(jax.tree.leaves(read(f"qubit q; {text}")), [angle])
+
+
+DOUBLING_SUMS = "def f0() -> int { return 1; }" + "".join(
+    f"def f{i + 1}() -> int {{ return f{i}() + f{i}(); }}" for i in range(30)
+)
 
 
 @pytest.mark.parametrize(
@@ -200,6 +206,9 @@ def test_angles(text, angle):
         ("x $0;", "physical"),
         ("gate g a { g a; } g q;", "limit of 64 levels"),
         ("def f() { f(); } f();", "limit of 64 levels"),
+        ("def f() -> int { return f(); } f();", "limit of 64 levels"),
+        ("def f(int n) { if (n > 0) { f(n - 1); f(n - 1); } } f(25);", "10,000 recursive calls"),
+        pytest.param(f"{DOUBLING_SUMS} rx(f30()) q;", "limit of 1,000,000", id="doubling sums"),
         ("for int i in [0:9999] for int j in [0:9999] x q;", "limit of 1,000,000"),
         ("for int i in [0:9999] for int j in [0:i] x q;", "3,12: .* limit of 1,000,000"),
         ("def f(int n) { for int i in [0:n] { } } f(2**62);", "limit of 1,000,000"),

@@ -23,7 +23,8 @@ def code_of(text: str) -> str:
             "The program holds NUL characters, as a UTF-16 or binary file does. Save it as UTF-8."
         )
     text = _LINE_END.sub("\n", text.removeprefix("\ufeff"))
-    return _STRING_OR_COMMENT.sub(_blank_comment, text)
+    # Code that is copied from a web page often has no-break spaces.
+    return _STRING_OR_COMMENT.sub(_blank_comment, text).replace("\xa0", " ")
 
 
 def _blank_comment(match: re.Match[str]) -> str:

@@ -14,6 +14,9 @@ from qjax._interop.qasm.version3.library import Definition
 from qjax._interop.qasm.version3.program import Program
 from qjax._interop.qasm.version3.scope import InvalidProgram, Register, RegisterKind, Scope
 
+# The size of a recursion cannot be forecast, so it has a limit that takes little time to reach.
+MAX_RECURSIVE_CALLS = 10_000
+
 # One of the interpreter's functions that run the statements of a block.
 _RunBlock = Callable[[Program, Iterable[Any], Scope], Any]
 
@@ -48,15 +51,25 @@ def define_subroutine(
     if name in FUNCTION_NAMES:
         raise InvalidProgram(f"`{name}` is a built-in function. Give the `def` another name.")
 
+    depth = 0  # of the calls of this subroutine that are running
+
     def call(arguments: Sequence[Any], caller: Scope) -> Any:
+        nonlocal depth
         scope = _bind_arguments(node, arguments, caller, program.constants)
+        if depth > 0:
+            _count_recursive_call(program, name)
         call_statement = program.statement
         result, start = None, len(program.steps)
         first_new_bit = program.bits.num_declared
+        depth += 1
         try:
             run_block(program, node.body, scope)
         except Return as returned:
-            result = _returned_value(program, returned, node)
+            # The result may call subroutines too, and those are a level deeper.
+            with program.nested():
+                result = _returned_value(program, returned, node)
+        finally:
+            depth -= 1
         program.statement = call_statement
         # Bits are passed by value, but here a subroutine shares them with its caller.
         if program.bits.changes_older(program.steps[start:], first_new_bit):
@@ -66,6 +79,15 @@ def define_subroutine(
     argument_names = [argument.name.name for argument in node.arguments]
     program.forecast.add_definition(name, argument_names, node.body)
     program.constants.declare(name, call)
+
+
+def _count_recursive_call(program: Program, name: str) -> None:
+    program.num_recursive_calls += 1
+    if program.num_recursive_calls > MAX_RECURSIVE_CALLS:
+        raise ValueError(
+            f"`{name}` calls itself past the limit of {MAX_RECURSIVE_CALLS:,} recursive calls. "
+            "Write it as a loop."
+        )
 
 
 def _returned_value(

@@ -33,15 +33,32 @@ class Forecast:
 
     def _size(self, statement: Any, scope: Scope) -> int:
         match statement:
-            case ast.QuantumGate(name=callee):
-                return 1 + self._body_sizes.get(callee.name, 0)
-            case ast.ExpressionStatement(expression=ast.FunctionCall(name=callee)):
-                return 1 + self._body_sizes.get(callee.name, 0)
+            case ast.QuantumGate(name=callee, arguments=angles):
+                return 1 + self._size_of_call(callee.name, angles)
+            case (
+                ast.ExpressionStatement(expression=expression)
+                | ast.ReturnStatement(expression=expression)
+                | ast.ClassicalAssignment(rvalue=expression)
+                | ast.ClassicalDeclaration(init_expression=expression)
+            ):
+                return 1 + self._size_of_calls(expression)
             case ast.Box(body=block) | ast.CompoundStatement(statements=block):
                 return 1 + self._block_size(block, scope, {})
             case ast.ForInLoop():
                 return 1 + self._loop_size(statement, scope)
         return 1
+
+    def _size_of_call(self, name: str, arguments: list[Any]) -> int:
+        return self._body_sizes.get(name, 0) + sum(map(self._size_of_calls, arguments))
+
+    def _size_of_calls(self, expression: Any) -> int:
+        """Of the subroutines that `expression` is sure to call."""
+        match expression:
+            case ast.FunctionCall(name=callee, arguments=arguments):
+                return self._size_of_call(callee.name, arguments)
+            case ast.BinaryExpression(op=op, lhs=left, rhs=right) if op.name not in ("&&", "||"):
+                return self._size_of_calls(left) + self._size_of_calls(right)
+        return 0
 
     def _loop_size(self, loop: ast.ForInLoop, scope: Scope) -> int:
         try:

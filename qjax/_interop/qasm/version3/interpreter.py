@@ -68,13 +68,10 @@ def _run_program(program: Program, statements: Iterable[Any]) -> None:
 
 def _run_block(program: Program, statements: Iterable[Any], scope: Scope) -> None:
     outer_statement = program.statement
-    program.nesting += 1
-    try:
+    with program.nested():
         for statement in statements:
             program.statement = statement
             _run_statement(program, statement, scope)
-    finally:
-        program.nesting -= 1
     program.statement = outer_statement
 
 

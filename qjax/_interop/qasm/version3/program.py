@@ -1,5 +1,7 @@
 """The state of a program while its statements run."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from qjax._interop.qasm.version3.bits import Bits
@@ -33,10 +35,19 @@ class Program:
         self.forecast = Forecast()
         self.size = 0  # statements, passes of loops and gates so far
         self.nesting = 0
+        self.num_recursive_calls = 0
 
     def grow(self, size: int) -> None:
         self.size += size
         check_expansion(self.size, self.nesting)
+
+    @contextlib.contextmanager
+    def nested(self) -> Iterator[None]:
+        self.nesting += 1
+        try:
+            yield
+        finally:
+            self.nesting -= 1
 
     def lose_assignment(self) -> None:
         """Notes that the running statement sets bits as no step can."""
