@@ -48,6 +48,13 @@ def converted():
     return prepare
 
 
+def _compile_at_once():
+    """Skips the first calls outside `jit`, which run on general programs."""
+    from qjax._backends.general.ledger import LEDGER
+
+    LEDGER.is_repaid = lambda *_, **__: True  # Each timing has a process of its own.
+
+
 def training_step(device_name):
     """One step of PennyLane's gradient descent, on the device's default complex128.
 
@@ -55,9 +62,7 @@ def training_step(device_name):
     """
     import pennylane as qml
 
-    from qjax._backends.general.ledger import LEDGER
-
-    LEDGER.is_repaid = lambda *_, **__: True  # Each timing has a process of its own.
+    _compile_at_once()
 
     def prepare(workload):
         device = qml.device(device_name, wires=workload.wires)
@@ -90,6 +95,11 @@ def from_text():
     return prepare
 
 
+def compiled_from_text():
+    _compile_at_once()
+    return from_text()
+
+
 def _report(label, timing):
     figures = f"{1e3 * timing.seconds:9.1f} ms, first call {timing.first_call:5.1f} s"
     print(f"{label:46}{timing.failure or figures}", flush=True)
@@ -110,7 +120,7 @@ def _compare(name, loads):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["converter", "device", "qasm2", "qasm3"])
+    parser.add_argument("--only", choices=["converter", "device", "qasm2", "qasm3", "compiled"])
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     arguments = parser.parse_args()
     comparisons = {
@@ -127,6 +137,9 @@ def main():
         if arguments.only in (None, f"qasm{version}"):
             timing = time_isolated(from_text, random_program(version))
             _report(f"OpenQASM {version}: 20,000 gates on 12 qubits", timing)
+    if arguments.only in (None, "compiled"):
+        timing = time_isolated(compiled_from_text, random_program(2))
+        _report("OpenQASM 2: the same, compiled at once", timing)
 
 
 if __name__ == "__main__":

@@ -124,6 +124,9 @@ def test_phases_and_roots_of_inputs(value):
         ("const uint[3] k = 4; x q[rotl(k, 1)]; x q[rotr(k, 4)]; x q[k[-1]];", [1, 2, 1]),
         ("def abs(int n) -> int { return 4; } for i in [0:0] x q[abs(i)];", [4]),
         ("def f(int n) -> int { if (n < 2) return n; return f(n-1) + f(n-2); } x q[f(4)];", [3]),
+        ('const bit[3] k = "100"; x q[rotl(k, 2)]; x q[k[0]];', [2, 0]),
+        ("def global_phase(qubit a) { x a; } global_phase(q[1]);", [1]),
+        ("gate g(param0) a { for int i in {0} { pow(param0) @ x a; } } g(1) q[2];", [2]),
         ("const int n = 5; x q[n / 2]; x q[-n / 2];", [2, 3]),
         ("int k = 1; k <<= 1; { int k = 0; x q[k]; } x q[k];", [0, 2]),
         ("def f(qubit[2] r, int k) { x r[k]; } f(q[3:4], 1); f(q[1:-1:0], 1);", [4, 0]),
@@ -158,6 +161,25 @@ def test_physical_qubits_are_their_own_wires():
 )
 def test_angles(text, angle):
     close(jax.tree.leaves(read(f"qubit q; {text}")), [angle])
+
+
+def test_the_limit_on_recursion_is_for_each_call(monkeypatch):
+    monkeypatch.setattr("qjax._interop.qasm.version3.definitions.MAX_RECURSIVE_CALLS", 2)
+    text = "qubit q; def f(int n, qubit a) { x a; if (n > 0) f(n - 1, a); } f(2, q); f(2, q);"
+    assert read(text).num_gates == 6
+
+
+def test_rotated_bits_keep_their_width():
+    circuit = read("qubit[2] q; bit[2] c = measure q; if ((rotl(c, 1) << 1) == 0) x q[0];")
+    cond = circuit.gates[-1]
+    # The shift drops what was c[0], so only c[1] decides.
+    for values in "00", "01", "10", "11":
+        known = dict(zip(("c[0]", "c[1]"), values))
+        runs = any(
+            all(wanted not in "01" or wanted == known[bit] for bit, wanted in zip(cond.bits, each))
+            for each in cond.body[0].patterns
+        )
+        assert runs == (known["c[1]"] == "0")
 
 
 DOUBLING_SUMS = "def f0() -> int { return 1; }" + "".join(
@@ -198,6 +220,10 @@ DOUBLING_SUMS = "def f0() -> int { return 1; }" + "".join(
         ("defcal x $0 { }", "calibration"),
         ("uint[2] k = 1; x q[k[2]];", "out of range for an integer of 2 bits"),
         ("x q[rotl(1, 1)];", r"takes the name of a `uint\[n\]`"),
+        ("int[2] k = -1; x q[rotl(k, 1)];", "must be at least 0"),
+        ("switch (1) { x q; }", "A gate is not expected here"),
+        ("for i in [0:1] { x r; }", r"See line 3: .* for i in \[0:1\]"),
+        ("include 'a;x y';", "includes 'a;x y'"),
         ("h q; h q; h q x q;", "3,26: 'x' is not expected"),
         ('include "mine.inc";', "'mine.inc'"),
         ('include "a;x y";', "'a;x y'"),

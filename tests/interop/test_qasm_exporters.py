@@ -94,6 +94,22 @@ def test_a_program_with_no_include():
     close(matrix(circuit), spec.H @ spec.U(1, 2, 3), 1e-9)
 
 
+QISKITS_CX = "gate cx c, t { ctrl @ U(pi, 0, pi) c, t; }"
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "bit[1] b; gate x a { U(pi, 0, pi) a; gphase(-pi/2); } gate cx c, t { ctrl @ x c, t; }",
+        QISKITS_CX.replace("}", "ctrl @ gphase(-pi/2) c; }"),
+        f"{QISKITS_CX}\n#pragma braket result state_vector\n",
+    ],
+)
+def test_a_program_gets_the_u_that_it_was_written_for(definition):
+    circuit = qj.from_qasm(f"OPENQASM 3.0; {definition} qubit[2] q; cx q[0], q[1];")
+    close(matrix(circuit), spec.ctrl(X), 1e-9)
+
+
 def test_brakets_matrices_and_results():
     entries = "[[0, 1.0, 0, 0], [-1im, 0, 0, 0], [0, 0, 0.6 + 0.8im, 0], [0, 0, 0, 1]]"
     circuit = qj.from_qasm(f"""
@@ -174,21 +190,21 @@ def test_pennylanes_exports_keep_their_phase():
 
 
 def test_version_2_tests_one_bit_of_a_register():
-    body = """qreg q[2]; creg c[1]; creg m[2]; measure q[0] -> m[1];
-        if(m[1]==1) x q[1]; if (m[0] == 0) h q[0]; if(m[1]==0) z q[1]; if(m==2) y q[1];"""
+    body = """qreg q[2]; creg c[1]; creg p[2]; measure q[0] -> p[1];
+        if(p[1]==1) x q[1]; if (p[0] == 0) h q[0]; if(p[1]==0) z q[1]; if(p==2) y q[1];"""
     circuit = qj.from_qasm(V2 + body)
-    assert circuit.bits == ("c[0]", "m[0]", "m[1]")
+    assert circuit.bits == ("c[0]", "p[0]", "p[1]")
     tests = [(cond.bits, cond.body[0].patterns) for cond in circuit.gates[-4:]]
-    single = [(("m[1]",), ("1",)), (("m[0]",), ("0",)), (("m[1]",), ("0",))]
-    assert tests == [*single, (("m[0]", "m[1]"), ("01",))]
+    single = [(("p[1]",), ("1",)), (("p[0]",), ("0",)), (("p[1]",), ("0",))]
+    assert tests == [*single, (("p[0]", "p[1]"), ("01",))]
 
 
-@pytest.mark.parametrize("name", ["p", "h", "u", "mine", "pi", "sin", "gate", "U", "Data"])
+@pytest.mark.parametrize("name", ["p", "h", "u", "mine", "pi", "sin", "gate", "U", "E"])
 def test_a_register_may_have_any_name(name):
     circuit = qj.from_qasm(f"""{V2}
         qreg {name}[2]; creg t[2];
         gate mine(t) p {{ u(t, 0, 0) p; t p; }}
-        h {name}[0]; p(sin(pi / 2)) {name}[1]; mine(1) {name}[0];
+        h {name}[0]; p(sin(pi / 2)) {name}[1]; mine(1.E-0) {name}[0];
         measure {name}[0] -> t[1]; if (t == 2) x {name}[1];""")
     assert circuit.bits == ("t[0]", "t[1]")
     assert named(circuit.gates[-6:-2]) == [("H", 0), ("PhaseShift", 1), ("U3", 0), ("T", 0)]
@@ -244,7 +260,8 @@ def test_qiskits_loop_counter_is_real():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (V2 + "qreg q[1]; creg c[1];\nif (c[1] == 1) x q[0];", r"line 4 tests `c\[1\]`"),
+        (V2 + "qreg q[1]; creg t[1];\nif (t[1] == 1) x q[0];", r"line 4 tests `t\[1\]`"),
+        (V2 + "qreg q[1]; gphase(1) q[0] x q[0];", "Invalid OpenQASM 2: 3,"),
         (V2 + "qreg p[1];\nx p[1];", "4,.*register 'p'"),
         (V3 + "qubit[2] q; cnot q[0], q[1];", "'cnot' is not defined"),
         ("qubit q;\n#pragma other noise q\n", "2,0: .*`pragma` that qjax does not know"),

@@ -11,13 +11,12 @@ from qiskit import qasm2
 from qiskit.circuit import library
 
 from qjax._interop.qasm.qiskit_exports import without_unread_arguments
-from qjax._interop.qasm.text import INCLUDE
+from qjax._interop.qasm.text import INCLUDE, defined_names
 
 # tket includes one of these for Quantinuum's machines, in place of qelib1.inc.
 QUANTINUUM_LIBRARIES = ("hqslib1.inc", "hqslib1_dev.inc")
 
 REGISTER = re.compile(r"\b(?P<kind>[qc])reg\s+(?P<name>\w+)\s*\[\s*(?P<size>\d+)")
-_DEFINED_GATE = re.compile(r"\b(?:gate|opaque)\s+(\w+)")
 # Qiskit exports its delays as this opaque gate.
 _DELAY = re.compile(r"\bopaque\s+delay\b")
 _QUANTINUUM_GATE = re.compile(r"\b(?:Rz|U1q|ZZ|RZZ|Rxxyyzz)(?=\s*\(|\s+\w)")
@@ -30,8 +29,9 @@ _QUANTINUUM_DEFINITIONS = (
     "h a; h b; hqs_RZZ(xx) a, b; h a; h b; "
     "rx(pi/2) a; rx(pi/2) b; hqs_RZZ(yy) a, b; rx(-pi/2) a; rx(-pi/2) b; hqs_RZZ(zz) a, b; }"
 )
-_PHASE_WITH_OPERANDS = re.compile(r"(\bgphase\s*\([^;{}]*\))[^;{}()\n]*;")
-_WIDE_IDENTITY = re.compile(r"(\bid\s+\w+\[\d+\])(?:,\w+\[\d+\])+;")
+_QUBIT = r" *\w+\[\d+\] *"
+_PHASE_WITH_OPERANDS = re.compile(rf"(\bgphase *\([^;{{}}]*\)){_QUBIT}(?:,{_QUBIT})*;")
+_WIDE_IDENTITY = re.compile(rf"(\bid {_QUBIT})(?:,{_QUBIT})+;")
 _INITIALIZE = re.compile(r"\bgate\s+initialize\w*[^{};]*\{[^{}]*\}")
 _TEST_OF_ONE_BIT = re.compile(r"\bif\s*\(\s*(?P<name>\w+)\s*\[\s*(?P<index>\d+)\s*\]\s*==")
 
@@ -65,7 +65,7 @@ class Reworded(NamedTuple):
 
 def reword(code: str) -> Reworded:
     code = _with_quantinuum_gates(without_unread_arguments(code))
-    own_gates = set(_DEFINED_GATE.findall(_DELAY.sub("", code)))
+    own_gates = defined_names(_DELAY.sub("", code))
     # PennyLane gives these two any number of qubits.
     if "gphase" not in own_gates:
         code = _PHASE_WITH_OPERANDS.sub(r"\1;", code)
@@ -74,8 +74,8 @@ def reword(code: str) -> Reworded:
     # Qiskit exports `initialize` as a gate that holds resets, which no gate may.
     code = _INITIALIZE.sub(lambda gate: gate[0].replace(" reset ", " initialize_qubit "), code)
 
-    code, written_as = _with_registers_renamed(code, {*own_gates, *_ADDED_GATES})
     code, stands_for = _with_registers_for_tested_bits(code)
+    code, written_as = _with_registers_renamed(code, {*own_gates, *_ADDED_GATES})
     # An added gate would replace the program's own gate of the same name.
     added_gates = [gate for name, gate in _ADDED_GATES.items() if name not in own_gates]
     return Reworded(code, added_gates, written_as, stands_for)
@@ -104,7 +104,8 @@ def _with_registers_renamed(code: str, gates: Collection[str]) -> tuple[str, dic
             # not. Only an index or a test tells a register from the constant.
             use = r"(?=\s*(\[|==))" if name == "pi" else r'(?!\s*[(\w"])'
             new_name = _unused_name(f"register_{name}", code)
-            code = re.sub(rf"\b{name}\b{use}", new_name, code)
+            # After a point, `E` is the exponent of a number.
+            code = re.sub(rf"(?<![\w.]){name}\b{use}", new_name, code)
             written_as[new_name] = name
     return code, written_as
 

@@ -2,13 +2,16 @@
 
 import re
 
+from qjax._interop.qasm.text import blank, defined_names
+
 # Qiskit numbers the parameters of the gates that it defines.
 _DEFINITION = re.compile(
-    r"\bgate\s+(?P<name>\w+)\((?P<parameters>(?:param|_gate_p_)0[\w, ]*)\)[\w, ]*\{(?P<body>[^{}]*)"
+    r"\bgate\s+(?P<name>\w+)\((?P<parameters>(?:param|_gate_p_)0[\w, ]*)\)[\w, ]*"
+    r"\{(?P<body>[^{}]*)\}"
 )
 _GLOBAL_PHASE_DEFINITION = re.compile(r"\bgate global_phase\(\w+\)\s*\{\s*\}")
 _GLOBAL_PHASE_CALL = re.compile(r"\bglobal_phase(?=\([^;]*\)\s*;)")
-_CX_DEFINITION = re.compile(r"\bgate cx c, t \{\s*ctrl @ U\(pi, 0, pi\) c, t;")
+_CX_DEFINITION = re.compile(r"\bgate cx c, t \{\s*ctrl @ U\(pi, 0, pi\) c, t;\s*\}")
 _UNNAMED_COUNTER = re.compile(r"\bfor (?:int )?(?=_loop_i_\d+ in\b)")
 _UNTYPED_COUNTER = re.compile(r"\bfor (?=\w+ in [\[{])")
 _VECTOR_ENTRY = re.compile(r"_(\w+)_(\d+)_")
@@ -27,20 +30,24 @@ def without_unread_arguments(code: str) -> str:
     if not names:
         return code
     with_arguments = re.compile(rf"\b({'|'.join(names)})(\s*\([^;{{}}]*\))")
-    return with_arguments.sub(lambda call: call[1] + _blank(call[2]), code)
+    return with_arguments.sub(lambda call: call[1] + blank(call[2]), code)
 
 
 def mend_version_3(code: str) -> str:
-    code = without_unread_arguments(code)
+    """Every line stays the same line, so an error still gives its place."""
     # A gate on no qubits cannot be defined, but this one is built in.
-    code = _GLOBAL_PHASE_DEFINITION.sub(lambda definition: _blank(definition[0]), code)
-    code = _GLOBAL_PHASE_CALL.sub("gphase", code)
-    # With `includes=[]` it defines `cx` by U(π, 0, π), which is X to Qiskit but iX by the
-    # specification.
-    code = _CX_DEFINITION.sub(r"\g<0> ctrl @ gphase(-pi/2) c;", code)
+    code = _GLOBAL_PHASE_DEFINITION.sub(lambda definition: blank(definition[0]), code)
+    if "global_phase" not in defined_names(code):
+        code = _GLOBAL_PHASE_CALL.sub("gphase", code)
+    code = without_unread_arguments(code)
     # To Qiskit a counter is a real parameter, so its `_loop_i_0/2` is not rounded.
     code = _UNNAMED_COUNTER.sub("for float ", code)
     return _UNTYPED_COUNTER.sub("for int ", code)  # Qiskit 2.0 writes no type.
+
+
+def defines_cx_by_u(code: str) -> bool:
+    """Qiskit does with `includes=[]`. U(π, 0, π) is X to Qiskit, but iX by the specification."""
+    return _CX_DEFINITION.search(code) is not None
 
 
 def input_order(name: str) -> tuple[str, int]:
@@ -51,7 +58,3 @@ def input_order(name: str) -> tuple[str, int]:
 
 def _words(text: str) -> set[str]:
     return set(re.findall(r"\w+", text))
-
-
-def _blank(text: str) -> str:
-    return re.sub(r"[^\n]", " ", text)

@@ -55,7 +55,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "<<": _shift_left,
     ">>": operator.rshift,
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_SPECIFIED_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sin": math.sin,
     "cos": math.cos,
     "tan": math.tan,
@@ -73,11 +73,14 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "imag": lambda _: 0.0,  # Complex numbers are refused before they get here.
 }
 ROTATIONS = ("rotl", "rotr")  # These need the width of their argument, as well as its value.
-FUNCTION_NAMES = frozenset([*_FUNCTIONS, *ROTATIONS])
+FUNCTION_NAMES = frozenset([*_SPECIFIED_FUNCTIONS, *ROTATIONS])
 
 # Qiskit exports these too. The specification lacks them, so a `def` may take their names.
-_FUNCTIONS |= {"abs": abs, "sign": lambda value: float((value > 0) - (value < 0))}
-_FUNCTIONS["conjugate"] = float
+_QISKIT_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "abs": abs,
+    "sign": lambda value: float((value > 0) - (value < 0)),
+    "conjugate": float,
+}
 _QISKIT_SPELLINGS = {
     "asin": "arcsin",
     "acos": "arccos",
@@ -85,12 +88,13 @@ _QISKIT_SPELLINGS = {
     "Abs": "abs",
     "conj": "conjugate",
 }
-QISKIT_FUNCTION_NAMES = frozenset([*_FUNCTIONS, *_QISKIT_SPELLINGS]) - FUNCTION_NAMES
+QISKIT_FUNCTION_NAMES = frozenset([*_QISKIT_FUNCTIONS, *_QISKIT_SPELLINGS])
+_FUNCTIONS = _SPECIFIED_FUNCTIONS | _QISKIT_FUNCTIONS
 
 # What may be applied to an input. Qiskit's expressions have methods with these functions' names.
 _SMOOTH_OPERATORS = {"+", "-", "*", "/", "**"}
 _FUNCTIONS_OF_INPUTS = {"sin", "cos", "tan", "arcsin", "arccos", "arctan", "exp", "log"}
-_FUNCTIONS_OF_INPUTS |= {"abs", "sign", "conjugate"}
+_FUNCTIONS_OF_INPUTS |= set(_QISKIT_FUNCTIONS)
 
 
 def apply_operator(symbol: str, left: Any, right: Any, *, wants_real: bool) -> Any:

@@ -8,13 +8,8 @@ from typing import Any
 from qjax._circuit import gates
 from qjax._circuit.wires import Wires
 from qjax._interop.instructions import GateKind, Instruction
-from qjax._interop.qasm.text import INCLUDE
-from qjax._interop.qasm.version3.library import (
-    ASSUMED_GATES,
-    BUILT_IN_GATES,
-    Definition,
-    GateTable,
-)
+from qjax._interop.qasm.text import defined_names
+from qjax._interop.qasm.version3.library import ASSUMED_GATES, Definition
 from qjax._interop.qiskit.modifiers import controlled, inverted
 from qjax._interop.qiskit.names import KINDS, phase_instruction
 
@@ -78,8 +73,8 @@ _SPELLINGS = {
     "yy": "ryy",
     "zz": "rzz",
 }
-_OWN_GATES = {name: ASSUMED_GATES[usual] for name, usual in _SPELLINGS.items()}
-_OWN_GATES |= {
+GATES = {name: ASSUMED_GATES[usual] for name, usual in _SPELLINGS.items()}
+GATES |= {
     "prx": Definition(2, 1, _prx),
     "gpi": Definition(1, 1, _gpi),
     "gpi2": Definition(1, 1, _gpi2),
@@ -92,21 +87,16 @@ _OWN_GATES |= {
     "ms": Definition(3, 2, _ms),
 }
 
-_DEFINED_NAME = re.compile(r"\b(?:gate|def)\s+(\w+)")
 _CALLED_NAME = re.compile(r"[;{}@]\s*(\w+)(?=\s*\(|\s+[\w$])")
-# Braket's exporter writes one of its pragmas, or else starts by declaring the bits `b`.
-_EXPORTERS_MARK = re.compile(
-    r"pragma\s+braket\b|\A\s*OPENQASM 3\.0;\s*(input float \w+;\s*)*bit\[\d+\] b;"
-)
+_PRAGMA = re.compile(r"\bpragma\s+braket\b")
+_START_OF_EXPORT = re.compile(r"\s*OPENQASM 3\.0;\s*(input float \w+;\s*)*bit\[\d+\] b;")
 
 
-def starting_gates(code: str) -> GateTable:
-    """A program with no `include` may call Braket's gates. One of Braket's also gets its `U`."""
-    if INCLUDE.search(code):
-        return GateTable(BUILT_IN_GATES, ASSUMED_GATES)
-    assumed = ASSUMED_GATES | _OWN_GATES
-    undefined = set(_CALLED_NAME.findall(code)) - set(_DEFINED_NAME.findall(code))
-    if _EXPORTERS_MARK.search(code) or not undefined.isdisjoint(_OWN_GATES):
-        # Braket's `U` lacks the phase that the specification gives it, which shows under `ctrl`.
-        return GateTable(BUILT_IN_GATES | {"U": ASSUMED_GATES["u"]}, assumed)
-    return GateTable(BUILT_IN_GATES, assumed)
+def is_written_for_braket(code: str) -> bool:
+    """For a program with no `include`."""
+    defined = defined_names(code)
+    undefined = set(_CALLED_NAME.findall(code)) - defined
+    if _PRAGMA.search(code) or not undefined.isdisjoint(GATES):
+        return True
+    # With no pragma, an export starts by declaring the bits `b`. It never defines a gate.
+    return _START_OF_EXPORT.match(code) is not None and not defined

@@ -52,12 +52,13 @@ def define_subroutine(
         raise InvalidProgram(f"`{name}` is a built-in function. Give the `def` another name.")
 
     depth = 0  # of the calls of this subroutine that are running
+    num_inner_calls = 0  # since the outermost of those began
 
     def call(arguments: Sequence[Any], caller: Scope) -> Any:
-        nonlocal depth
+        nonlocal depth, num_inner_calls
         scope = _bind_arguments(node, arguments, caller, program.constants)
-        if depth > 0:
-            _count_recursive_call(program, name)
+        num_inner_calls = num_inner_calls + 1 if depth > 0 else 0
+        _check_recursion(name, num_inner_calls)
         call_statement = program.statement
         result, start = None, len(program.steps)
         first_new_bit = program.bits.num_declared
@@ -81,9 +82,8 @@ def define_subroutine(
     program.constants.declare(name, call)
 
 
-def _count_recursive_call(program: Program, name: str) -> None:
-    program.num_recursive_calls += 1
-    if program.num_recursive_calls > MAX_RECURSIVE_CALLS:
+def _check_recursion(name: str, num_calls: int) -> None:
+    if num_calls > MAX_RECURSIVE_CALLS:
         raise ValueError(
             f"`{name}` calls itself past the limit of {MAX_RECURSIVE_CALLS:,} recursive calls. "
             "Write it as a loop."

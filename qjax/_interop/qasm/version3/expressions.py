@@ -93,12 +93,13 @@ def _is_built_in(function: str, scope: Scope) -> bool:
 
 
 def _integer_width(node: Any, scope: Scope) -> int:
-    """Of a variable or a constant whose type is `int[n]` or `uint[n]`, and 0 for any other node."""
+    """Of a name whose `int[n]`, `uint[n]` or `bit[n]` is a known number, and 0 for any other."""
     if not isinstance(node, ast.Identifier):
         return 0
-    type = scope.find(node.name).type
-    is_sized = isinstance(type, ast.IntType | ast.UintType) and type.size is not None
-    return _precision(type, scope) if is_sized else 0
+    variable = scope.find(node.name)
+    type = variable.type
+    is_sized = isinstance(type, ast.IntType | ast.UintType | ast.BitType) and type.size is not None
+    return _precision(type, scope) if is_sized and not is_bits(variable.value) else 0
 
 
 def _bit_of_integer(node: ast.IndexExpression, width: int, scope: Scope, what: str) -> int:
@@ -118,8 +119,8 @@ def _rotated(call: ast.FunctionCall, scope: Scope, what: str) -> int:
         width = _integer_width(call.arguments[0], scope) or _bit_width(call.arguments[0], scope)
     if width == 0:
         raise InvalidProgram(f"`{name}` takes the name of a `uint[n]` or `bit[n]`, and a distance.")
-    value, distance = (integer(each, scope, what) for each in call.arguments)
-    return rotate(name, value % 2**width, width, distance)
+    value = integer(call.arguments[0], scope, f"The first argument of `{name}`", minimum=0)
+    return rotate(name, value, width, distance=integer(call.arguments[1], scope, what))
 
 
 def _as_integer_type(cast: ast.Cast, scope: Scope, what: str) -> int:
@@ -156,6 +157,8 @@ def _bit_width(node: Any, scope: Scope) -> int:
             return _bit_width(node.lhs, scope)
         case ast.BinaryExpression() if node.op.name in ("&", "|", "^"):
             return max(_bit_width(node.lhs, scope), _bit_width(node.rhs, scope))
+        case ast.FunctionCall(arguments=[bits, _]) if node.name.name in ROTATIONS:
+            return _bit_width(bits, scope)
     return 0
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from openqasm3 import ast
 
 from qjax._interop.qasm import qiskit_exports
+from qjax._interop.qasm.text import INCLUDE
 from qjax._interop.qasm.version3 import (
     assignments,
     braket,
@@ -16,6 +17,7 @@ from qjax._interop.qasm.version3 import (
 )
 from qjax._interop.qasm.version3.branches import choose_blocks
 from qjax._interop.qasm.version3.calls import GateStatement, applications, gate_name
+from qjax._interop.qasm.version3.library import ASSUMED_GATES, BUILT_IN_GATES, GateTable
 from qjax._interop.qasm.version3.pragmas import pragma_instructions
 from qjax._interop.qasm.version3.program import Program
 from qjax._interop.qasm.version3.scope import InvalidProgram, RegisterKind, Scope
@@ -38,9 +40,8 @@ _REFUSED = {
 
 def read_qasm3(code: str) -> Any:
     """The circuit of `code`, which has no comments. With inputs, a function that returns it."""
-    code = qiskit_exports.mend_version_3(code)
-    program = Program(braket.starting_gates(code), syntax.count_physical_qubits(code))
-    source = syntax.Source(code)
+    program = Program(_starting_gates(code), syntax.count_physical_qubits(code))
+    source = syntax.Source(qiskit_exports.mend_version_3(code), as_written=code)
     tree = source.parse()
     try:
         _run_program(program, tree.statements)
@@ -51,6 +52,17 @@ def read_qasm3(code: str) -> Any:
         raise ValueError(f"{title}: {message}") from None
     inputs = sorted(program.inputs, key=lambda each: qiskit_exports.input_order(each.name))
     return build_circuit(program.num_qubits, program.steps, program.bits.names, inputs)
+
+
+def _starting_gates(code: str) -> GateTable:
+    """A program with no `include` may call Braket's gates, and may mean its exporter's `U`."""
+    if INCLUDE.search(code):
+        return GateTable(BUILT_IN_GATES, ASSUMED_GATES)
+    built_in = dict(BUILT_IN_GATES)
+    if braket.is_written_for_braket(code) or qiskit_exports.defines_cx_by_u(code):
+        # Their `U` lacks the phase that the specification gives it, which shows under `ctrl`.
+        built_in["U"] = ASSUMED_GATES["u"]
+    return GateTable(built_in, ASSUMED_GATES | braket.GATES)
 
 
 def _run_program(program: Program, statements: Iterable[Any]) -> None:

@@ -35,7 +35,6 @@ class Program:
         self.forecast = Forecast()
         self.size = 0  # statements, passes of loops and gates so far
         self.nesting = 0
-        self.num_recursive_calls = 0
 
     def grow(self, size: int) -> None:
         self.size += size

@@ -11,8 +11,9 @@ _PLACE_IN_MESSAGE = re.compile(r"L(\d+):C(\d+): (.*)", re.DOTALL)
 _TEXT_OR_PHYSICAL_QUBIT = re.compile(r"""@\w.*|"[^"\n]*"|\$(?P<number>\d+)""")
 
 # A gate call with no modifier is ambiguous in the grammar of openqasm3 1.0.2, whose parser then
-# takes ten times as long. So such calls get this modifier, which changes nothing. Its odd spelling
-# tells it from those of the program.
+# takes ten times as long, and has no public option to avoid that. So such calls get this modifier,
+# which changes nothing. A call that the pattern misses is only slower. The modifier's odd spelling
+# tells it from those of the program, so that an error's column can leave it out.
 _NEUTRAL_MODIFIER = "pow(0x1) @ "
 _KEYWORDS = """
     OPENQASM include defcalgrammar def cal defcal gate extern box let break continue if else end
@@ -26,7 +27,7 @@ _START_OF_CALL_OR_TEXT = re.compile(
     (?P<before_call> \A\s* | [;{{}}]\s* | \bpragma\b.*\n\s* )  # A statement starts after this.
     (?! (?:{_ANY_KEYWORD}) \b )
     (?= [^\W\d]\w* (?: \s*\([^;{{}}\n]*\)\s* | \s+ ) [\w$] )  # A call has a name and an operand.
-    | "[^"\n]*" | @\w.* | \bpragma\b.*  # Strings, annotations and pragmas stay as they are.
+    | "[^"\n]*" | '[^'\n]*' | @\w.* | \bpragma\b.*  # Strings, annotations and pragmas are skipped.
     """,
     re.VERBOSE,
 )
@@ -35,8 +36,9 @@ _START_OF_CALL_OR_TEXT = re.compile(
 class Source:
     """The code of a program, and the text that the parser gets for it."""
 
-    def __init__(self, code: str) -> None:
-        self._code = code
+    def __init__(self, code: str, as_written: str | None = None) -> None:
+        """If `code` was reworded, errors quote the same lines of `as_written`."""
+        self._as_written = as_written or code
         self._parsed_text = _START_OF_CALL_OR_TEXT.sub(_with_neutral_modifier, code)
 
     def parse(self) -> ast.Program:
@@ -50,7 +52,7 @@ class Source:
         before = self._parsed_text.split("\n")[line - 1][:column]
         column = len(before.replace(_NEUTRAL_MODIFIER, ""))
         start = max(column - 40, 0)
-        excerpt = self._code.split("\n")[line - 1][start : column + 80].strip()
+        excerpt = self._as_written.split("\n")[line - 1][start : column + 80].strip()
         return f"{line},{column}: {reason} See line {line}: {excerpt!r}"
 
     def _syntax_error(self, error: QASM3ParsingError) -> str:
@@ -59,7 +61,9 @@ class Source:
         # For a token out of place, the parser's error is caused by one that wraps ANTLR's.
         for cause in getattr(error.__cause__, "args", ()):
             if token := getattr(cause, "offendingToken", None):
-                reason = f"{token.text!r} is not expected here. Is a `;` or a bracket missing?"
+                is_added = self._parsed_text.startswith(_NEUTRAL_MODIFIER, token.start)
+                what = "A gate" if is_added else repr(token.text)
+                reason = f"{what} is not expected here. Is a `;` or a bracket missing?"
                 return self.with_place(token.line, token.column, reason)
         return str(error)
 
