@@ -163,6 +163,10 @@ def test_angles(text, angle):
     close(jax.tree.leaves(read(f"qubit q; {text}")), [angle])
 
 
+def test_a_reset_of_an_unused_qubit_leaves_the_state_pure():
+    close(qj.state(read("qubit[1] q; reset q; ry(1.0) q[0];")), [np.cos(0.5), np.sin(0.5)])
+
+
 def test_the_limit_on_recursion_is_for_each_call(monkeypatch):
     monkeypatch.setattr("qjax._interop.qasm.version3.definitions.MAX_RECURSIVE_CALLS", 2)
     text = "qubit q; def f(int n, qubit a) { x a; if (n > 0) f(n - 1, a); } f(2, q); f(2, q);"
