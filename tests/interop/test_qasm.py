@@ -92,6 +92,7 @@ SAVED_AS = {
     "windows comment": lambda text: f"// für\n{text}".encode("cp1252"),
     "block comment": lambda text: text.replace("barrier", "/* x q;\n y q; */ barrier").encode(),
     "no header": lambda text: text.split("\n", 1)[1].encode(),
+    "no-break spaces": lambda text: text.replace(" ", "\xa0").encode(),
     "spacing": lambda text: ("\n\n" + text.replace(" ", " \t ").rstrip()).encode(),
 }
 
@@ -151,6 +152,11 @@ def test_includes_come_from_the_files_folder(tmp_path):
         included.write_text(text)
         with pytest.raises(ValueError, match=message):
             qj.load_qasm(path)
+
+
+def test_a_program_in_place_of_a_path():
+    with pytest.raises(ValueError, match="Use from_qasm"):
+        qj.load_qasm(V2 + BODY * 100)
 
 
 def doubling(levels, calls=2):

@@ -120,6 +120,13 @@ def test_phases_and_roots_of_inputs(value):
         ("for uint i in {3, 1} { let r = q[i:i + 1]; x r; }", [3, 4, 1, 2]),
         ("for int i in [0:2] for int j in [0:i - 1] x q[j];", [0, 0, 1]),
         ("for int i in [0:4] if (i % 2 == 1 && i > 1) x q[i];", [3]),
+        ("uint[5] k = 9; for int i in [0:4] if (bool(k[i])) x q[i];", [0, 3]),
+        ("const uint[3] k = 4; x q[rotl(k, 1)]; x q[rotr(k, 4)]; x q[k[-1]];", [1, 2, 1]),
+        ("def abs(int n) -> int { return 4; } for i in [0:0] x q[abs(i)];", [4]),
+        ("def f(int n) -> int { if (n < 2) return n; return f(n-1) + f(n-2); } x q[f(4)];", [3]),
+        ('const bit[3] k = "100"; x q[rotl(k, 2)]; x q[k[0]];', [2, 0]),
+        ("def global_phase(qubit a) { x a; } global_phase(q[1]);", [1]),
+        ("gate g(param0) a { for int i in {0} { pow(param0) @ x a; } } g(1) q[2];", [2]),
         ("const int n = 5; x q[n / 2]; x q[-n / 2];", [2, 3]),
         ("int k = 1; k <<= 1; { int k = 0; x q[k]; } x q[k];", [0, 2]),
         ("def f(qubit[2] r, int k) { x r[k]; } f(q[3:4], 1); f(q[1:-1:0], 1);", [4, 0]),
@@ -156,6 +163,34 @@ def test_angles(text, angle):
     close(jax.tree.leaves(read(f"qubit q; {text}")), [angle])
 
 
+def test_a_reset_of_an_unused_qubit_leaves_the_state_pure():
+    close(qj.state(read("qubit[1] q; reset q; ry(1.0) q[0];")), [np.cos(0.5), np.sin(0.5)])
+
+
+def test_the_limit_on_recursion_is_for_each_call(monkeypatch):
+    monkeypatch.setattr("qjax._interop.qasm.version3.definitions.MAX_RECURSIVE_CALLS", 2)
+    text = "qubit q; def f(int n, qubit a) { x a; if (n > 0) f(n - 1, a); } f(2, q); f(2, q);"
+    assert read(text).num_gates == 6
+
+
+def test_rotated_bits_keep_their_width():
+    circuit = read("qubit[2] q; bit[2] c = measure q; if ((rotl(c, 1) << 1) == 0) x q[0];")
+    cond = circuit.gates[-1]
+    # The shift drops what was c[0], so only c[1] decides.
+    for values in "00", "01", "10", "11":
+        known = dict(zip(("c[0]", "c[1]"), values))
+        runs = any(
+            all(wanted not in "01" or wanted == known[bit] for bit, wanted in zip(cond.bits, each))
+            for each in cond.body[0].patterns
+        )
+        assert runs == (known["c[1]"] == "0")
+
+
+DOUBLING_SUMS = "def f0() -> int { return 1; }" + "".join(
+    f"def f{i + 1}() -> int {{ return f{i}() + f{i}(); }}" for i in range(30)
+)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -187,7 +222,13 @@ def test_angles(text, angle):
         ("input float a; if (a == 0) x q;", "`==` to an `input`"),
         ("input float a; pow(0.5) @ U(a, 0, 0) q;", "fractional power"),
         ("defcal x $0 { }", "calibration"),
-        ("#pragma braket noise bit_flip(0.1) q[0]\n", "pragma"),
+        ("uint[2] k = 1; x q[k[2]];", "out of range for an integer of 2 bits"),
+        ("x q[rotl(1, 1)];", r"takes the name of a `uint\[n\]`"),
+        ("int[2] k = -1; x q[rotl(k, 1)];", "must be at least 0"),
+        ("switch (1) { x q; }", "A gate is not expected here"),
+        ("for i in [0:1] { x r; }", r"See line 3: .* for i in \[0:1\]"),
+        ("include 'a;x y';", "includes 'a;x y'"),
+        ("h q; h q; h q x q;", "3,26: 'x' is not expected"),
         ('include "mine.inc";', "'mine.inc'"),
         ('include "a;x y";', "'a;x y'"),
         ("inv @ inv @ x q; x r;", "3,29: .* inv @ inv @ x q; x r;"),
@@ -195,6 +236,9 @@ def test_angles(text, angle):
         ("x $0;", "physical"),
         ("gate g a { g a; } g q;", "limit of 64 levels"),
         ("def f() { f(); } f();", "limit of 64 levels"),
+        ("def f() -> int { return f(); } f();", "limit of 64 levels"),
+        ("def f(int n) { if (n > 0) { f(n - 1); f(n - 1); } } f(25);", "10,000 recursive calls"),
+        pytest.param(f"{DOUBLING_SUMS} rx(f30()) q;", "limit of 1,000,000", id="doubling sums"),
         ("for int i in [0:9999] for int j in [0:9999] x q;", "limit of 1,000,000"),
         ("for int i in [0:9999] for int j in [0:i] x q;", "3,12: .* limit of 1,000,000"),
         ("def f(int n) { for int i in [0:n] { } } f(2**62);", "limit of 1,000,000"),

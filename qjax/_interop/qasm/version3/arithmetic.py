@@ -55,7 +55,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "<<": _shift_left,
     ">>": operator.rshift,
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_SPECIFIED_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sin": math.sin,
     "cos": math.cos,
     "tan": math.tan,
@@ -69,12 +69,32 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ceiling": lambda value: float(math.ceil(value)),
     "mod": _remainder,
     "popcount": int.bit_count,
+    "real": float,
+    "imag": lambda _: 0.0,  # Complex numbers are refused before they get here.
 }
-FUNCTION_NAMES = frozenset(_FUNCTIONS)
+ROTATIONS = ("rotl", "rotr")  # These need the width of their argument, as well as its value.
+FUNCTION_NAMES = frozenset([*_SPECIFIED_FUNCTIONS, *ROTATIONS])
+
+# Qiskit exports these too. The specification lacks them, so a `def` may take their names.
+_QISKIT_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "abs": abs,
+    "sign": lambda value: float((value > 0) - (value < 0)),
+    "conjugate": float,
+}
+_QISKIT_SPELLINGS = {
+    "asin": "arcsin",
+    "acos": "arccos",
+    "atan": "arctan",
+    "Abs": "abs",
+    "conj": "conjugate",
+}
+QISKIT_FUNCTION_NAMES = frozenset([*_QISKIT_FUNCTIONS, *_QISKIT_SPELLINGS])
+_FUNCTIONS = _SPECIFIED_FUNCTIONS | _QISKIT_FUNCTIONS
 
 # What may be applied to an input. Qiskit's expressions have methods with these functions' names.
 _SMOOTH_OPERATORS = {"+", "-", "*", "/", "**"}
-_SMOOTH_FUNCTIONS = {"sin", "cos", "tan", "arcsin", "arccos", "arctan", "exp", "log"}
+_FUNCTIONS_OF_INPUTS = {"sin", "cos", "tan", "arcsin", "arccos", "arctan", "exp", "log"}
+_FUNCTIONS_OF_INPUTS |= set(_QISKIT_FUNCTIONS)
 
 
 def apply_operator(symbol: str, left: Any, right: Any, *, wants_real: bool) -> Any:
@@ -100,15 +120,22 @@ def apply_operator(symbol: str, left: Any, right: Any, *, wants_real: bool) -> A
 
 
 def apply_function(name: str, arguments: Sequence[Any]) -> Any:
+    name = _QISKIT_SPELLINGS.get(name, name)
     expected = 2 if name == "mod" else 1
     if len(arguments) != expected:
         raise InvalidProgram(f"`{name}` takes {expected} arguments, but got {len(arguments)}.")
     if is_unbound(arguments[0]) and name == "sqrt":
         return arguments[0] ** 0.5
-    if is_unbound(arguments[0]) and name in _SMOOTH_FUNCTIONS:
+    if is_unbound(arguments[0]) and name in _FUNCTIONS_OF_INPUTS:
         return getattr(arguments[0], name)()
     _check_known(name, arguments)
     return _computed(name, _FUNCTIONS[name], arguments)
+
+
+def rotate(name: str, value: int, width: int, distance: int) -> int:
+    """The `width` bits of `value`, moved `distance` places round: `rotl` moves them up."""
+    up = (distance if name == "rotl" else -distance) % width
+    return (value << up | value >> (width - up)) % 2**width
 
 
 def _check_known(name: str, arguments: Sequence[Any]) -> None:

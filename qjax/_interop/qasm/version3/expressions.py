@@ -10,7 +10,14 @@ from typing import Any
 import openqasm3
 from openqasm3 import ast
 
-from qjax._interop.qasm.version3.arithmetic import FUNCTION_NAMES, apply_function, apply_operator
+from qjax._interop.qasm.version3.arithmetic import (
+    FUNCTION_NAMES,
+    QISKIT_FUNCTION_NAMES,
+    ROTATIONS,
+    apply_function,
+    apply_operator,
+    rotate,
+)
 from qjax._interop.qasm.version3.scope import InvalidProgram, Register, RegisterKind, Scope, is_bits
 from qjax._interop.qiskit.decisions import register_equals, register_value
 from qjax._interop.qiskit.limits import check_registers
@@ -35,6 +42,8 @@ def value_of(node: Any, scope: Scope, what: str, *, wants_real: bool = False) ->
             for index in node.indices:
                 value = _select(value, index, scope)
             return value
+        case ast.IndexExpression() if width := _integer_width(node.collection, scope):
+            return _bit_of_integer(node, width, scope, what)
         case ast.IndexExpression():
             return _select(value_of(node.collection, scope, what), node.index, scope)
         case ast.Concatenation():
@@ -65,7 +74,9 @@ def value_of(node: Any, scope: Scope, what: str, *, wants_real: bool = False) ->
             return _as_integer_type(node, scope, what)
         case ast.Cast():
             return typed(node.argument, node.type, scope, what)
-        case ast.FunctionCall() if node.name.name in FUNCTION_NAMES:
+        case ast.FunctionCall() if node.name.name in ROTATIONS:
+            return _rotated(node, scope, what)
+        case ast.FunctionCall() if _is_built_in(node.name.name, scope):
             return apply_function(node.name.name, [operand(each) for each in node.arguments])
         case ast.FunctionCall():
             subroutine = scope.find(node.name.name).value
@@ -73,6 +84,43 @@ def value_of(node: Any, scope: Scope, what: str, *, wants_real: bool = False) ->
                 raise InvalidProgram(f"{node.name.name!r} is called, but is not a `def`.")
             return subroutine(node.arguments, scope)
     raise ValueError(f"{what} holds `{openqasm3.dumps(node)}`, which qjax does not evaluate.")
+
+
+def _is_built_in(function: str, scope: Scope) -> bool:
+    if function in QISKIT_FUNCTION_NAMES:
+        return not (function in scope and callable(scope.find(function).value))
+    return function in FUNCTION_NAMES
+
+
+def _integer_width(node: Any, scope: Scope) -> int:
+    """Of a name whose `int[n]`, `uint[n]` or `bit[n]` is a known number, and 0 for any other."""
+    if not isinstance(node, ast.Identifier):
+        return 0
+    variable = scope.find(node.name)
+    type = variable.type
+    is_sized = isinstance(type, ast.IntType | ast.UintType | ast.BitType) and type.size is not None
+    return _precision(type, scope) if is_sized and not is_bits(variable.value) else 0
+
+
+def _bit_of_integer(node: ast.IndexExpression, width: int, scope: Scope, what: str) -> int:
+    index = node.index
+    if not (isinstance(index, list) and len(index) == 1 and isinstance(index[0], ast.Expression)):
+        raise ValueError("qjax reads one bit of an integer at a time. Give a single index.")
+    place = integer(index[0], scope, "An index")
+    if not -width <= place < width:
+        raise InvalidProgram(f"The index {place} is out of range for an integer of {width} bits.")
+    return integer(node.collection, scope, what) >> (place % width) & 1
+
+
+def _rotated(call: ast.FunctionCall, scope: Scope, what: str) -> int:
+    name = call.name.name
+    width = 0
+    if len(call.arguments) == 2:
+        width = _integer_width(call.arguments[0], scope) or _bit_width(call.arguments[0], scope)
+    if width == 0:
+        raise InvalidProgram(f"`{name}` takes the name of a `uint[n]` or `bit[n]`, and a distance.")
+    value = integer(call.arguments[0], scope, f"The first argument of `{name}`", minimum=0)
+    return rotate(name, value, width, distance=integer(call.arguments[1], scope, what))
 
 
 def _as_integer_type(cast: ast.Cast, scope: Scope, what: str) -> int:
@@ -109,6 +157,8 @@ def _bit_width(node: Any, scope: Scope) -> int:
             return _bit_width(node.lhs, scope)
         case ast.BinaryExpression() if node.op.name in ("&", "|", "^"):
             return max(_bit_width(node.lhs, scope), _bit_width(node.rhs, scope))
+        case ast.FunctionCall(arguments=[bits, _]) if node.name.name in ROTATIONS:
+            return _bit_width(bits, scope)
     return 0
 
 
@@ -232,7 +282,10 @@ def _inclusive_range(start: int, end: int, step: int) -> range:
 def _select(array: Any, index: Any, scope: Scope) -> Register:
     """The items of `array` at an integer, a range or a set."""
     if not (isinstance(array, Register) and array.is_array):
-        raise ValueError("qjax indexes only arrays of qubits or of bits. Remove the index.")
+        raise ValueError(
+            "qjax indexes only arrays of qubits or of bits, and the name of an `int[n]` or a "
+            "`uint[n]`. Remove the index."
+        )
     size = len(array.items)
 
     def position(node: Any) -> int:

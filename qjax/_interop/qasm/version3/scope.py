@@ -32,7 +32,8 @@ def is_bits(value: Any) -> TypeGuard[Register]:
 @dataclass
 class Variable:
     value: Any  # a number, an expression of inputs, a Register, a subroutine, or None if unset
-    type: Any = None  # the declared type, if it can be assigned to
+    type: Any = None  # the declared type, if it has one
+    is_constant: bool = False
 
 
 class Scope:
@@ -63,6 +64,9 @@ class Scope:
         if name in self._variables:
             raise InvalidProgram(f"{name!r} is declared twice. Rename one of the two.")
         self._variables[name] = variable
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._variables or (self._outer is not None and name in self._outer)
 
     def find(self, name: str) -> Variable:
         if name in self._variables:
