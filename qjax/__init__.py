@@ -26,6 +26,8 @@ from qjax._api.registers import (
 from qjax._api.run import expval, probs, state, unitary, variance
 from qjax._api.sampling import counts, sample
 from qjax._api.states import amplitudes, basis_state, unitary_from
+from qjax._circuit.adding_noise import add_noise
+from qjax._circuit.blocks import named
 from qjax._circuit.channels import (
     AmplitudeDamping,
     BitFlip,
@@ -90,13 +92,14 @@ from qjax._circuit.gates import (
     Z,
 )
 from qjax._circuit.measurements import Measure, cond
-from qjax._circuit.mixed import DensityMatrix, add_noise
+from qjax._circuit.mixed import DensityMatrix
 from qjax._circuit.observables import (
     DiagonalObservable,
     Hermitian,
     Observable,
     PauliSum,
     Projector,
+    commutator,
     matrix,
 )
 from qjax._circuit.register_gates import Circulant, MuxRX, MuxRY, MuxRYRZ, MuxRZ
@@ -197,6 +200,7 @@ __all__ = [  # noqa: RUF022
     "Hermitian",
     "Projector",
     "DiagonalObservable",
+    "commutator",
     "matrix",
     # Other tools' circuits
     "from_pennylane",
@@ -242,6 +246,7 @@ __all__ = [  # noqa: RUF022
     "metric_tensor",
     "natural_gradient",
     # Drawing
+    "named",
     "draw",
     "draw_svg",
     # Templates

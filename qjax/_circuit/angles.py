@@ -189,7 +189,7 @@ def _with_parameters(
                 body = _with_parameters(node.body, each_places, make)
                 node = dataclasses.replace(node, body=body)
         elif all_places := next(each_places):
-            node = Gate(tuple(map(make, all_places)), _with_an_angle_a_gate(node.form))
+            node = Gate(tuple(map(make, all_places)), _with_an_angle_a_gate(node.form), node.names)
         changed.append(node)
     return tuple(changed)
 

@@ -12,8 +12,11 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from qjax._circuit.angles import AngleLayout, read_angles
+from qjax._circuit.depth import depth_of
 from qjax._circuit.gate import Gate
-from qjax._circuit.nodes import Cond, Node, Record, Repeat
+from qjax._circuit.names import Name
+from qjax._circuit.nodes import Cond, Node, Record, Repeat, with_names
+from qjax._circuit.observables import Observable
 from qjax._circuit.rope import Rope
 from qjax._circuit.values import as_bits, is_traced
 from qjax._circuit.wires import (
@@ -79,12 +82,12 @@ class Circuit:
     @property
     def bits(self) -> tuple[str, ...]:
         """The names of its classical bits, in order of first use."""
-        return tuple(dict.fromkeys(_bit_names(structure_of(self))))
+        return tuple(dict.fromkeys(bit_names(structure_of(self))))
 
     @property
     def depth(self) -> int:
         """The length of the longest chain of gates that share wires."""
-        return int(_advance(structure_of(self), np.zeros((self.num_wires, 1))).max())
+        return depth_of(structure_of(self), self.num_wires)
 
     @property
     def angles(self) -> jax.Array:
@@ -239,7 +242,7 @@ def _unnested(gates: Gates) -> Iterator[Node | Circuit]:
         for item in pending[-1]:
             if isinstance(item, (Gate, Repeat, Cond, Circuit)):
                 yield item
-            elif is_sequence(item):
+            elif is_sequence(item) and not isinstance(item, Observable):
                 pending.append(iter(item))
                 break
             else:
@@ -261,13 +264,13 @@ def all_gates(nodes: Iterable[Node]) -> Iterator[Gate]:
             yield node
 
 
-def _bit_names(nodes: Iterable[Node]) -> Iterator[str]:
+def bit_names(nodes: Iterable[Node]) -> Iterator[str]:
     for node in nodes:
         if isinstance(node, Gate):
             yield from node.form.option.bits if isinstance(node.form.option, Record) else ()
         else:
             yield from node.bits if isinstance(node, Cond) else ()
-            yield from _bit_names(node.body)
+            yield from bit_names(node.body)
 
 
 def first_channel(nodes: Iterable[Node]) -> Gate | None:
@@ -299,40 +302,24 @@ def count_gates(nodes: Iterable[Node]) -> int:
     return count
 
 
-def _advance(nodes: Iterable[Node], depths: np.ndarray) -> np.ndarray:
-    """Each wire's depth after `nodes`, for each column of starting `depths`."""
-    depths = depths.copy()
-    for node in nodes:
-        if isinstance(node, Gate):
-            for index in node.form.time_order:
-                touched = list(node.form.controls + node.form.layer[index])
-                if touched:
-                    depths[touched] = depths[touched].max(axis=0) + 1
-            continue
-        # A body is a matrix in (max, +) algebra, so squaring it covers any number of passes.
-        identity = np.where(np.eye(len(depths)), 0, -np.inf)
-        passes = _advance(node.body, identity)
-        for bit in reversed(f"{node.times:b}"):
-            if bit == "1":
-                depths = _max_plus_product(passes, depths)
-            passes = _max_plus_product(passes, passes)
-    return depths
-
-
-def _max_plus_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return (left[:, :, None] + right).max(axis=1)
-
-
 def _map_gates(
-    change: Callable[[Gate], Gate], nodes: Iterable[Node], reverse: bool = False
+    change: Callable[[Gate], Gate],
+    nodes: Iterable[Node],
+    rename: Callable[[Name], Name] | None = None,
+    reverse: bool = False,
 ) -> tuple[Node, ...]:
-    """`change` of each gate. With `reverse`, the gates and the passes of repeats run backwards."""
+    """`change` of each gate, and `rename` of each block's name.
+
+    With `reverse`, the gates and the passes of repeats run backwards.
+    """
     changed: list[Node] = []
     for node in nodes:
+        if rename and node.names:
+            node = with_names(node, tuple(map(rename, node.names)))
         if isinstance(node, Gate):
             changed.append(change(node))
             continue
-        body = _map_gates(change, node.body, reverse)
+        body = _map_gates(change, node.body, rename, reverse)
         if reverse and isinstance(node, Repeat):
             node = dataclasses.replace(node, reverse=not node.reverse)
         changed.append(dataclasses.replace(node, body=body))
@@ -362,9 +349,12 @@ def adjoint(gates: Gates) -> Gates:
     def invert(gate: Gate) -> Gate:
         return gate.with_form(inverse=not gate.form.inverse)
 
+    def invert_name(name: Name) -> Name:
+        return name._replace(inverse=not name.inverse)
+
     nodes = flatten(gates)
     refuse_channels(nodes, "adjoint", "Add noise and measurements afterwards.")
-    return _like(gates, _map_gates(invert, nodes, reverse=True))
+    return _like(gates, _map_gates(invert, nodes, invert_name, reverse=True))
 
 
 @overload
@@ -400,7 +390,10 @@ def ctrl(gates: Gates, control: WiresLike, control_values: Any = None) -> Gates:
             controls=controls + form.controls, control_values=values + form.control_values
         )
 
+    def control_name(name: Name) -> Name:
+        return name._replace(num_controls=name.num_controls + len(controls))
+
     nodes = flatten(gates)
     refuse_channels(nodes, "ctrl", "Add noise and measurements afterwards.")
-    controlled = _map_gates(add_controls, nodes)
+    controlled = _map_gates(add_controls, nodes, control_name)
     return _like(gates, controlled, min_wires=1 + max(controls, default=0))

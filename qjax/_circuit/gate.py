@@ -1,6 +1,5 @@
 """A gate or a layer of gates, as a value."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator
@@ -11,6 +10,7 @@ import jax
 import numpy as np
 
 from qjax._circuit.actions import Action
+from qjax._circuit.names import Name
 from qjax._circuit.noise import Noise
 from qjax._circuit.observables import Measurable, Observable
 from qjax._circuit.values import as_reals, is_traced
@@ -135,6 +135,7 @@ class Gate(Measurable):
 
     parameters: tuple[Any, ...]
     form: Form = field(metadata={"static": True})
+    names: tuple[Name, ...] = field(default=(), metadata={"static": True})
 
     @property
     def name(self) -> str:
@@ -150,7 +151,7 @@ class Gate(Measurable):
         return tuple(dict.fromkeys(itertools.chain(self.form.controls, *self.form.layer)))
 
     def with_form(self, **changes: Any) -> "Gate":
-        return dataclasses.replace(self, form=self.form._replace(**changes))
+        return Gate(self.parameters, self.form._replace(**changes), self.names)
 
     def __len__(self) -> int:
         return len(self.form.layer)

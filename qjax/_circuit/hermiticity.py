@@ -13,7 +13,8 @@ import numpy as np
 from jax import Array, lax
 
 from qjax._circuit.guards import SLACK, nan_unless
-from qjax._circuit.terms import Terms, TermsForm, uncancelled_words
+from qjax._circuit.merging import by_arrays, merge_traced, uncancelled_words
+from qjax._circuit.terms import Terms, TermsForm, join_long_runs, join_terms, without_identities
 from qjax._circuit.values import (
     array_module,
     hermitian_tolerance,
@@ -22,15 +23,25 @@ from qjax._circuit.values import (
     widen,
 )
 from qjax._circuit.wires import Wires
+from qjax._circuit.words import Word
 
-_PRODUCT_RULE = "A product of observables can be measured only if they commute."
+# Traced words with a factor of i cancel if they leave this share of the largest coefficient.
+_TRACED_CANCELLED = 1e-4
+_PRODUCT_RULE = (
+    "To be measured, a coefficient must be real and the factors of a product must commute. "
+    "For a commutator, measure 1j * commutator(a, b)."
+)
 _MATRIX_RULE = "Use (matrix + matrix.conj().T) / 2 to measure its Hermitian part."
 
 
 def hermitian_terms(all_terms: Sequence[Terms]) -> tuple[Terms, ...]:
     """The same sum with every matrix Hermitian. One that is not raises, or is NaN if traced."""
-    if words := uncancelled_words(all_terms):
-        raise _not_hermitian(f"its term {words[0]}", _PRODUCT_RULE)
+    uncancelled = uncancelled_words(all_terms)
+    for word, may_cancel in uncancelled.items():
+        if not may_cancel:
+            raise _not_hermitian(f"its term {word}", _PRODUCT_RULE)
+    if uncancelled:
+        all_terms = _nan_unless_cancelled(all_terms)
     kept: list[Terms] = []
     products: dict[TermsForm, list[Terms]] = {}
     for terms in all_terms:
@@ -45,6 +56,24 @@ def hermitian_terms(all_terms: Sequence[Terms]) -> tuple[Terms, ...]:
             kept.append(terms)
     kept += map(_added, products.values())
     return with_checked_matrices(kept, products_too=True)
+
+
+def _nan_unless_cancelled(all_terms: Sequence[Terms]) -> list[Terms]:
+    """The same sum, which is NaN unless its traced words with a factor of i cancel."""
+    is_valid = True
+    for alike in by_arrays(all_terms):
+        joined = without_identities(join_terms(alike))
+        imaginary_words = [word for word in joined.form.words if word.imaginary]
+        if not imaginary_words or not is_traced(joined.coefficients):
+            continue
+        merged = merge_traced(joined)
+        left_over = merged.coefficients[np.flatnonzero([w.imaginary for w in merged.form.words])]
+        is_valid &= abs(left_over).max() <= _TRACED_CANCELLED * abs(joined.coefficients).max()
+    one = nan_unless(is_valid, 1.0)
+    joined_runs = join_long_runs(all_terms, traced_too=True)
+    checked = [Terms(widen(t.coefficients) * one, t.arrays, t.form) for t in joined_runs]
+    # This constant carries the NaN if every word has an i.
+    return [*checked, Terms(0 * one, (), TermsForm((Word(()),), ()))]
 
 
 def with_checked_matrices(all_terms: Sequence[Terms], products_too: bool) -> tuple[Terms, ...]:

@@ -1,5 +1,6 @@
 """What a circuit is a list of: gates, and blocks of them that repeat or depend on measured bits."""
 
+import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 
 from qjax._circuit.gate import Gate
+from qjax._circuit.names import Name
 
 
 @jax.tree_util.register_dataclass
@@ -32,6 +34,7 @@ class Repeat:
     times: int = field(metadata={"static": True})
     nesting: int = field(metadata={"static": True})  # 1 more than that of any repeat inside
     reverse: bool = field(default=False, metadata={"static": True})
+    names: tuple[Name, ...] = field(default=(), repr=False, metadata={"static": True})
 
 
 @jax.tree_util.register_dataclass
@@ -42,6 +45,7 @@ class Branch:
     body: tuple["Node", ...]
     # Each has a 0, a 1 or a - (either) for each bit. No two of a `Cond` match the same bits.
     patterns: tuple[str, ...] = field(metadata={"static": True})
+    names: ClassVar[tuple[Name, ...]] = ()
     times: ClassVar[int] = 1
 
 
@@ -52,6 +56,7 @@ class Cond:
 
     body: tuple[Branch, ...]
     bits: tuple[str, ...] = field(metadata={"static": True})
+    names: tuple[Name, ...] = field(default=(), repr=False, metadata={"static": True})
     times: ClassVar[int] = 1
 
 
@@ -65,6 +70,12 @@ class Record(NamedTuple):
 
 # Whatever is not a gate is a block, with a `body` that is written once and counts `times` times.
 Node = Gate | Repeat | Cond | Branch
+
+
+def with_names(node: Node, names: tuple[Name, ...]) -> Node:
+    if isinstance(node, Gate):
+        return Gate(node.parameters, node.form, names)  # `replace` takes several times as long.
+    return dataclasses.replace(node, names=names)
 
 
 def deepest_nesting(nodes: Iterable[Node]) -> int:

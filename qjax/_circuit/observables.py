@@ -1,9 +1,10 @@
-"""Observables: real sums of Pauli words, projectors and small matrices."""
+"""Observables: sums of Pauli words, projectors and small matrices."""
 
 from __future__ import annotations
 
 import functools
 import itertools
+import numbers
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -14,11 +15,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from qjax._circuit.dense import dense_matrix
+from qjax._circuit import algebra
 from qjax._circuit.guards import are_bits, nan_unless
-from qjax._circuit.hermiticity import hermitian_terms, with_checked_matrices, without_rounding
+from qjax._circuit.hermiticity import hermitian_terms
 from qjax._circuit.rope import Rope
-from qjax._circuit.terms import Terms, TermsForm, check_leaves, join_long_runs, uncancelled_words
+from qjax._circuit.terms import Terms, TermsForm, array_term, check_leaves, wires_of
 from qjax._circuit.values import (
     array_module,
     as_bits,
@@ -38,7 +39,8 @@ from qjax._circuit.wires import (
     as_wires,
     check_in_range,
 )
-from qjax._circuit.words import Word, make_word, multiply_words
+from qjax._circuit.word_list import count_terms, list_terms
+from qjax._circuit.words import make_word
 
 if TYPE_CHECKING:
     from jaxtyping import Complex
@@ -90,12 +92,7 @@ class Measurable:
     def __mul__(self, scale: ArrayLike) -> "Observable":
         if isinstance(scale, Measurable):
             raise TypeError("* scales an observable by a number. Multiply observables with @.")
-        terms, scale = self._unchecked().terms, _as_scalar(scale)
-        if is_traced(scale):
-            terms = join_long_runs(terms, traced_too=False)
-        return Observable(
-            tuple(Terms(_times(t.coefficients, scale), t.arrays, t.form) for t in terms)
-        )
+        return Observable(algebra.scale(self._unchecked().terms, _as_scalar(scale)))
 
     def __rmul__(self, scale: ArrayLike) -> "Observable":
         return self * scale
@@ -106,21 +103,20 @@ class Measurable:
     def __matmul__(self, other: "Measurable") -> "Observable":
         if not isinstance(other, Measurable):
             raise TypeError(f"@ multiplies two observables, but got {other!r}. Scale with *.")
-        left, right = self._unchecked(), other._unchecked()
-        factors = [left.terms, right.terms]
-        check_leaves(itertools.chain(*factors))
-        if any(is_traced(terms.coefficients) for terms in itertools.chain(*factors)):
-            factors = [join_long_runs(factor, traced_too=True) for factor in factors]
-        pairs = list(itertools.product(*factors))
-        if any(a.form.overlaps(b.form) for a, b in pairs):
-            return _dense_product(left, right)
-        # In the square of an observable the anti-Hermitian words cancel in pairs.
-        is_square = left is right and not _has_imaginary_words(left.terms)
-        terms = [_product(a, b, real_only=is_square) for a, b in pairs]
-        if _has_imaginary_words(terms) and not uncancelled_words(terms):
-            # Words that cancel are dropped now. Once they are traced, nothing could tell.
-            terms = [_product(a, b, real_only=True) for a, b in pairs]
-        return Observable(tuple(terms))
+        return Observable(algebra.multiply(self._unchecked().terms, other._unchecked().terms))
+
+    def __pow__(self, exponent: int) -> "Observable":
+        base = self._unchecked()
+        is_count = isinstance(exponent, numbers.Integral) and not isinstance(exponent, bool)
+        if not is_count or exponent < 0:
+            raise (ValueError if is_count else TypeError)(
+                f"The exponent of an observable must be a Python integer of 0 or more, but got "
+                f"{exponent!r}. For a fractional power of a gate, use a rotation such as RX."
+            )
+        return Observable(algebra.power(base.terms, exponent)) if exponent else _or_constant(1.0)
+
+    def simplify(self, tolerance: float = 0.0) -> "Observable":
+        return self._unchecked().simplify(tolerance)
 
 
 @jax.tree_util.register_pytree_node_class
@@ -128,14 +124,21 @@ class Measurable:
 class Observable(Measurable):
     """A sum of products of Paulis, projectors and matrices. A pytree of its numbers.
 
-    >>> 1 - 0.5 * qj.X(0) @ qj.Z(1)
+    It has `+`, `-`, `@`, `**`, and `*` and `/` by a scalar, which may be complex or traced. Only a
+    Hermitian result can be measured. `len` counts its terms, and iterating lists them as
+    `(coefficient, word, wires)`.
+
+    >>> h = 1 - 0.5 * qj.X(0) @ qj.Z(1)
+    >>> h
     -0.5 X0 Z1 + 1
+    >>> list(h**2)
+    [(1.25, '', ()), (-1.0, 'XZ', (0, 1))]
     """
 
     _terms: Rope[Terms]
 
-    def __init__(self, terms: tuple[Terms, ...] | Rope[Terms]) -> None:
-        self.__dict__["_terms"] = Rope([terms])
+    def __init__(self, terms: Sequence[Terms] | Rope[Terms]) -> None:
+        self.__dict__["_terms"] = Rope([terms if isinstance(terms, Rope) else tuple(terms)])
 
     @property
     def terms(self) -> tuple[Terms, ...]:
@@ -146,7 +149,7 @@ class Observable(Measurable):
         all_terms = []
         for coefficient, letters, wires in terms:
             form = TermsForm(words=(make_word(letters, wires),), shape=())
-            all_terms.append(Terms(coefficient, (), form))
+            all_terms.append(algebra.with_real_coefficients(Terms(coefficient, (), form)))
         return Observable(tuple(all_terms))
 
     def tree_flatten(self) -> tuple[tuple[Terms, ...], None]:
@@ -164,7 +167,31 @@ class Observable(Measurable):
     @property
     def wires(self) -> Wires:
         """The wires that it acts on, in ascending order."""
-        return tuple(sorted(set().union(*(terms.form.wires for terms in self.terms))))
+        return wires_of(self.terms)
+
+    def simplify(self, tolerance: float = 0.0) -> "Observable":
+        """The same observable with equal words merged, and without I letters or zeros.
+
+        A coefficient is zero if it cancels to rounding, or is at most `tolerance` in size. A traced
+        one is always kept.
+
+        >>> (qj.Z(0) @ qj.I(1) + qj.X(1) + qj.Z(0) - qj.X(1)).simplify()
+        2 Z0
+        """
+        if not isinstance(tolerance, numbers.Real) or not float(tolerance) >= 0:
+            raise ValueError(
+                f"tolerance of simplify must be a number of 0 or more, but got {tolerance!r}."
+            )
+        return Observable(algebra.simplify(self.terms, float(tolerance)))
+
+    def __len__(self) -> int:
+        return count_terms(self.terms)
+
+    def __iter__(self) -> Iterator[tuple[Any, str, Wires]]:
+        return list_terms(self.terms)
+
+    def __bool__(self) -> bool:
+        return True  # `if observable:` asks whether there is one, and a sum of no terms is one.
 
     def __repr__(self) -> str:
         texts = list(itertools.islice(_printed_terms(self.terms), _MOST_PRINTED_TERMS + 1))
@@ -185,10 +212,6 @@ def _printed_terms(all_terms: Iterable[Terms]) -> Iterator[str]:
                 values = np.ravel(terms.coefficients)
                 number = f"{values[index % len(values)]:g}"  # A scalar serves all the words.
             yield " ".join(filter(None, [number, str(word), *arrays]))
-
-
-def _has_imaginary_words(all_terms: Iterable[Terms]) -> bool:
-    return any(word.imaginary for terms in all_terms for word in terms.form.words)
 
 
 @jax.tree_util.register_pytree_node_class
@@ -234,10 +257,11 @@ class PauliSum(Observable):
                 f"wires of from_words must have one tuple for each of the {len(words)} words, or "
                 f"be one list of wires as long as every word, but has {len(each)} entries."
             )
-        coefficients = widen(as_reals(coefficients, "coefficients of from_words"))
+        coefficients = widen(as_numbers(coefficients, "coefficients of from_words"))
         check_shape(coefficients, (len(words),), "coefficients of from_words")
         made = tuple(make_word(word, _word_wires(word, on)) for word, on in zip(words, each))
-        return cls.tree_unflatten(None, [Terms(coefficients, (), TermsForm(made, (len(made),)))])
+        terms = Terms(coefficients, (), TermsForm(made, (len(made),)))
+        return cls.tree_unflatten(None, [algebra.with_real_coefficients(terms)])
 
 
 def _word_wires(word: str, wires: Any) -> Wires:
@@ -247,7 +271,7 @@ def _word_wires(word: str, wires: Any) -> Wires:
 
 
 def _as_scalar(value: Any) -> Any:
-    value = as_reals(value, "A coefficient of an observable")
+    value = as_numbers(value, "A coefficient of an observable")
     check_shape(value, (), "A coefficient of an observable")
     return widen(value)
 
@@ -258,73 +282,20 @@ def _or_constant(value: Any) -> Observable:
     return Observable.from_terms([(_as_scalar(value), "", ())])
 
 
-def _times(a: Any, b: Any) -> Any:
-    """The product, concrete if both are, and with no JAX operation for a factor of 1."""
-    if isinstance(a, float) and a == 1:
-        return b
-    with jax.ensure_compile_time_eval():
-        return widen(a) * widen(b)
+def commutator(a: Measurable, b: Measurable) -> Observable:
+    """`a @ b - b @ a`, simplified. Of Hermitian `a` and `b`, `1j` times it can be measured.
+
+    >>> 1j * qj.commutator(qj.X(0) + qj.Z(1), qj.Y(0))
+    -2 Z0
+    """
+    for name, value in ("a", a), ("b", b):
+        check_observable(value, f"{name} of commutator")
+    return Observable(algebra.commute(a._unchecked().terms, b._unchecked().terms))
 
 
-def _product(a: Terms, b: Terms, real_only: bool) -> Terms:
-    """The product of two sums whose arrays share no wire with anything of the other."""
-    from_a, from_b, words, weights = [], [], [], []
-    for (i, left), (j, right) in itertools.product(
-        enumerate(a.form.words), enumerate(b.form.words)
-    ):
-        for weight, word in multiply_words(left, right):
-            if real_only and word.imaginary:
-                continue
-            from_a.append(i)
-            from_b.append(j)
-            words.append(word)
-            weights.append(weight)
-
-    def pick(terms: Terms, indices: Sequence[int]) -> Any:
-        if terms.form.shape == ():
-            return terms.coefficients
-        with jax.ensure_compile_time_eval():
-            return terms.coefficients[np.array(indices, int)]
-
-    # One word keeps a scalar coefficient, for which `_times` may need no JAX operation.
-    scale = weights[0] if len(weights) == 1 else np.array(weights, float)
-    coefficients = _times(_times(scale, pick(a, from_a)), pick(b, from_b))
-    form = TermsForm(
-        tuple(words),
-        np.shape(coefficients),
-        a.form.array_wires + b.form.array_wires,
-        a.form.array_ranks + b.form.array_ranks,
-        a.form.from_product + b.form.from_product,
-    )
-    return Terms(coefficients, a.arrays + b.arrays, form)
-
-
-def _array_observable(array: Any, wires: Wires, from_product: bool = False) -> Observable:
-    form = TermsForm(
-        words=(Word(()),),
-        shape=(),
-        array_wires=(wires,),
-        array_ranks=(np.ndim(array),),
-        from_product=(from_product,),
-    )
-    return Observable((Terms(1.0, (array,), form),))
-
-
-def _dense(observable: Observable, wires: Wires, xp: Any) -> Any:
-    return dense_matrix(with_checked_matrices(observable.terms, products_too=False), wires, xp)
-
-
-def _dense_product(left: Observable, right: Observable) -> Observable:
-    wires = tuple(sorted({*left.wires, *right.wires}))
-    # A concrete factor of a traced product is traced too, or it would be a huge constant.
-    xp = array_module([left, right])
-    a, b = _dense(left, wires, xp), _dense(right, wires, xp)
-    product = jnp.matmul(a, b, precision="highest") if xp is jnp else frozen(a @ b)
-    if xp is jnp or not is_hermitian(product):
-        # No entry of the product exceeds the length of a row of `a` times that of a column of `b`.
-        scale = xp.linalg.norm(a, axis=1).max() * xp.linalg.norm(b, axis=0).max()
-        product = without_rounding(product, scale)
-    return _array_observable(product, wires, from_product=True)
+def check_observable(value: Any, what: str, fix: str = "") -> None:
+    if not isinstance(value, Measurable):
+        raise TypeError(f"{what} must be one observable, such as Z(0), but got {value!r}. {fix}")
 
 
 def Hermitian(matrix: ArrayLike | list[Any], wires: WiresLike) -> Observable:
@@ -343,7 +314,7 @@ def Hermitian(matrix: ArrayLike | list[Any], wires: WiresLike) -> Observable:
             "The matrix of Hermitian must equal its conjugate transpose, but is not Hermitian. "
             "Pass (matrix + matrix.conj().T) / 2 to measure its Hermitian part."
         )
-    return _array_observable(matrix, wires)
+    return Observable([array_term(matrix, wires)])
 
 
 def DiagonalObservable(values: ArrayLike | list[Any], wires: WiresLike) -> Observable:
@@ -355,7 +326,7 @@ def DiagonalObservable(values: ArrayLike | list[Any], wires: WiresLike) -> Obser
     wires, what = as_wires(wires, "DiagonalObservable"), "The values of DiagonalObservable"
     values = widen(as_reals(values, what))
     check_shape(values, (2 ** len(wires),), f"{what} on {len(wires)} wires")
-    return _array_observable(values, wires)
+    return Observable([array_term(values, wires)])
 
 
 def Projector(bits: ArrayLike | Sequence[int] | str, wires: WiresLike) -> Observable:
@@ -391,4 +362,4 @@ def matrix(observable: Measurable, n: int) -> Complex[Array, "2**n 2**n"]:
     observable = observable._unchecked()
     check_in_range(observable.wires, n, "The observable")
     check_leaves(observable.terms)
-    return jnp.asarray(_dense(observable, tuple(range(n)), array_module(observable)))
+    return jnp.asarray(algebra.dense(observable.terms, tuple(range(n)), array_module(observable)))

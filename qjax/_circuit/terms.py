@@ -16,8 +16,6 @@ from qjax._circuit.words import Word
 MAX_DENSE_WIRES = 14
 # A shorter run is left as it is written, since joining it would save few JAX operations.
 _LONG_RUN = 8
-# Coefficients cancel if their sum is this small beside their sizes, as single precision leaves it.
-_CANCELLED = 1e-6
 
 
 class TermsForm(NamedTuple):
@@ -28,6 +26,8 @@ class TermsForm(NamedTuple):
     array_wires: tuple[Wires, ...] = ()
     array_ranks: tuple[int, ...] = ()  # 1 for a diagonal, 2 for a matrix
     from_product: tuple[bool, ...] = ()  # whether `@` made an array, which may not be Hermitian
+    # Whether a traced coefficient may well be zero, as one part of a complex number or as a sum.
+    may_vanish: bool = False
 
     @property
     def wires(self) -> set[int]:
@@ -52,25 +52,30 @@ class Terms:
     form: TermsForm = field(metadata={"static": True})
 
 
-def uncancelled_words(all_terms: Iterable[Terms]) -> list[Word]:
-    """The words with a factor of i that are not known to cancel, as in a Hermitian sum they do."""
-    totals: dict[Any, tuple[Word, list[Any]]] = {}
-    for terms in all_terms:
-        words = terms.form.words
-        if not any(word.imaginary for word in words):
-            continue
-        # A traced coefficient counts as NaN, which cancels with nothing.
-        known = np.nan if is_traced(terms.coefficients) else np.asarray(terms.coefficients, float)
-        for word, value in zip(words, np.full(len(words), known)):
-            if word.imaginary:
-                key = (word.without_identities(), *map(id, terms.arrays))
-                _, values = totals.setdefault(key, (word, []))
-                values.append(value)
-    return [word for word, values in totals.values() if not _cancel(values)]
+def with_words(terms: Terms, coefficients: Any, words: Iterable[Word]) -> Terms:
+    """The arrays of `terms`, times another sum of words."""
+    form = terms.form._replace(words=tuple(words), shape=np.shape(coefficients))
+    return Terms(coefficients, terms.arrays, form)
 
 
-def _cancel(values: list[Any]) -> bool:
-    return abs(sum(values)) <= _CANCELLED * sum(map(abs, values))
+def without_identities(terms: Terms) -> Terms:
+    return with_words(terms, terms.coefficients, map(Word.without_identities, terms.form.words))
+
+
+def array_term(array: Any, wires: Wires, from_product: bool = False) -> Terms:
+    """A diagonal or a matrix, alone."""
+    form = TermsForm(
+        words=(Word(()),),
+        shape=(),
+        array_wires=(wires,),
+        array_ranks=(np.ndim(array),),
+        from_product=(from_product,),
+    )
+    return Terms(1.0, (array,), form)
+
+
+def wires_of(all_terms: Iterable[Terms]) -> Wires:
+    return tuple(sorted(set().union(*(terms.form.wires for terms in all_terms))))
 
 
 def check_leaves(all_terms: Iterable[Terms]) -> None:
@@ -95,12 +100,15 @@ def join_terms(all_terms: Sequence[Terms]) -> Terms:
         sized = [(terms.coefficients, (len(terms.form.words),)) for terms in run]
         if traced:
             pieces += [jnp.broadcast_to(widen(values), shape) for values, shape in sized]
+        elif all(isinstance(values, float) and shape == (1,) for values, shape in sized):
+            pieces.append(np.array([values for values, _ in sized]))  # This is most long sums.
         else:
             vectors = [np.full(shape, np.asarray(values, float)) for values, shape in sized]
             pieces.append(np.concatenate(vectors))
     words = tuple(word for terms in all_terms for word in terms.form.words)
     coefficients = concatenate(pieces) if pieces else np.zeros(0)
-    return Terms(coefficients, (), TermsForm(words, (len(words),)))
+    may_vanish = any(terms.form.may_vanish for terms in all_terms)
+    return Terms(coefficients, (), TermsForm(words, (len(words),), may_vanish=may_vanish))
 
 
 def join_long_runs(all_terms: Iterable[Terms], traced_too: bool) -> list[Terms]:

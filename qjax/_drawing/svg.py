@@ -1,13 +1,15 @@
 """The SVG diagram."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from qjax._circuit.circuit import Circuit
+from qjax._drawing.block_symbols import READ
 from qjax._drawing.layout import Column, ColumnKind, lay_out, line_names
-from qjax._drawing.symbols import CONTROLS, METER, STORED, SWAPPED, Symbol
+from qjax._drawing.symbols import CONTROLS, METER, STORED, SWAPPED, Box, Symbol, text_width
 
 # Sizes are in pixels.
 _FONT = 12
@@ -15,26 +17,35 @@ _CHARACTER = 7.25  # A monospace character is about 0.6 of the font's size wide.
 _PITCH = 30  # from one wire to the next
 _BOX = 22  # the height of a gate's box, and its least width
 _GAP = 8  # between columns
+_PORT = 10  # the room in a box for its wires' positions or Pauli letters
 _LEFT = 30  # the room for the wires' numbers
 _CAPTION = 16  # the room above a row that has captions
 
 _INK = "#1f2933"
-_WIRE = "#9aa5b1"
+_WIRE = "#52606d"
 _PAPER = "#ffffff"
 _REPEAT = "#b45309"
 _FIXED_FILL = "#e4e7eb"
 _ANGLE_FILL = "#dbeafe"
+_BLOCK_FILL = "#fdf0d5"
 
 
-def draw_svg(circuit: Circuit, *, width: int = 100, max_columns: int | None = 60) -> str:
+def draw_svg(
+    circuit: Circuit,
+    *,
+    angles: bool = True,
+    expand: int | bool = 0,
+    width: int = 100,
+    max_columns: int | None = 60,
+) -> str:
     """The diagram of `draw`, with the same arguments, as the text of an SVG file.
 
     >>> qj.draw_svg(qj.Circuit(1, [qj.H(0)]))[:4]
     '<svg'
     """
-    rows = lay_out(circuit, width, max_columns)
+    rows = lay_out(circuit, angles, expand, width, max_columns, _width_in_characters)
     names = line_names(circuit)
-    left = max(_LEFT, _box_width(max(map(len, names))))
+    left = max(_LEFT, _box_width(max(map(text_width, names))))
     shapes: list[Element] = []
     right = top = 0.0
     for row in rows:
@@ -72,7 +83,18 @@ def _box_width(characters: int) -> float:
 
 
 def _width(column: Column) -> float:
-    return _box_width(max(column.label_width, len(column.caption)))
+    widths = [_box_width(text_width(column.caption))]
+    for symbol in column.symbols:
+        box = _box_of(symbol)
+        if box is not None:
+            widths.append(_width_of_box(box, _runs(box, symbol)))
+        texts = (text for line, text in symbol.labels.items() if not box or line not in box.ports)
+        widths += [_box_width(len(text)) for text in texts]
+    return max(widths)
+
+
+def _width_in_characters(column: Column) -> float:
+    return (_width(column) + _GAP) / _CHARACTER
 
 
 def _column(column: Column, x: float, heights: list[float], num_wires: int) -> Iterator[Element]:
@@ -100,24 +122,84 @@ def _symbol(symbol: Symbol, x: float, heights: list[float], num_wires: int) -> I
     if len(wires) < len(texts):  # A classical link is a double line.
         ends = heights[max(wires)], heights[symbol.span[-1]]
         yield from (_line(x + d, ends[0], x + d, ends[1], width=1) for d in (-1.5, 1.5))
-    box = _box_width(max(map(len, texts)))
-    fill = _ANGLE_FILL if any("(" in text for text in texts) else _FIXED_FILL
+    box = _box_of(symbol)
+    if box is not None:
+        yield from _boxes(box, _runs(box, symbol), x, heights)
     for wire, text in symbol.labels.items():
+        if box is not None and wire in box.ports:
+            continue
         y = heights[wire]
-        if text in CONTROLS.values() or (text == "Z" and is_linked):
+        if text in CONTROLS.values() or text == "Z":
             centre = _PAPER if text == CONTROLS["0"] else _INK
             yield _element("circle", cx=x, cy=y, r=4, fill=centre, stroke=_INK, stroke_width=1.5)
         elif text == STORED:
             yield _element("path", d=f"M{x - 5:g} {y - 9:g}h10l-5 8z", fill=_INK)
+        elif text == READ:
+            yield _element("path", d=f"M{x - 5:g} {y - 1:g}h10l-5 -8z", fill=_INK)
         elif text == SWAPPED:
             yield from (_line(x - 5, y - d, x + 5, y + d) for d in (-5, 5))
-        elif text == "X" and is_linked:
+        elif text == "X":
             yield _element("circle", cx=x, cy=y, r=8, fill=_PAPER, stroke=_INK, stroke_width=1.5)
             yield from (_line(x - 8, y, x + 8, y), _line(x, y - 8, x, y + 8))
         else:
-            corner = {"x": x - box / 2, "y": y - _BOX / 2}
-            yield _element("rect", width=box, height=_BOX, rx=3, fill=fill, stroke=_INK, **corner)
+            yield _rectangle(x, y, y, _box_width(len(text)), _FIXED_FILL)
             yield from _meter(x, y, text) if text.startswith(METER) else [_text(x, y, text)]
+
+
+def _box_of(symbol: Symbol) -> Box | None:
+    """None for a controlled X or Z, which have signs of their own."""
+    box = symbol.box
+    has_sign = box is not None and not box.is_block and box.title in ("X", "Z")
+    return None if has_sign and symbol.is_controlled else box
+
+
+def _runs(box: Box, symbol: Symbol) -> list[list[int]]:
+    """The wires of each rectangle: adjacent ones, or all of a block with no control among them."""
+    wires = sorted(box.ports)
+    inside = [line for line in symbol.labels if wires[0] <= line <= wires[-1]]
+    return [wires] if box.is_block and len(inside) == len(wires) else _adjacent(wires)
+
+
+def _adjacent(wires: list[int]) -> list[list[int]]:
+    runs = itertools.groupby(enumerate(wires), lambda each: each[1] - each[0])
+    return [[wire for _, wire in run] for _, run in runs]
+
+
+def _lines_of_text(box: Box, runs: list[list[int]]) -> list[str]:
+    """In the first rectangle, which alone has the angles. A tall one has them under the title."""
+    return [box.title, box.angles] if box.angles and len(runs[0]) > 1 else [box.title + box.angles]
+
+
+def _width_of_box(box: Box, runs: list[list[int]]) -> float:
+    ports = _PORT if any(box.ports.values()) else 0
+    return _box_width(max(map(text_width, _lines_of_text(box, runs)))) + ports
+
+
+def _boxes(box: Box, runs: list[list[int]], x: float, heights: list[float]) -> Iterator[Element]:
+    width = _width_of_box(box, runs)
+    left, centre = x - width / 2, x + (_PORT / 2 if any(box.ports.values()) else 0)
+    fill = _BLOCK_FILL if box.is_block else _ANGLE_FILL if box.angles else _FIXED_FILL
+    for run in runs:
+        yield _rectangle(x, heights[run[0]], heights[run[-1]], width, fill)
+        for wire in range(run[0], run[-1] + 1):
+            y = heights[wire]
+            if wire not in box.ports:  # It passes in front of the block.
+                yield _line(left - 1, y, left + width + 1, y, _PAPER, 7)
+                yield _line(left - 1, y, left + width + 1, y, _WIRE, 1)
+            elif port := box.ports[wire]:
+                yield _element("text", port, x=left + 7, y=y + 3, fill=_WIRE, font_size=9)
+        longest = max(_adjacent(run), key=len)
+        middle = (heights[longest[0]] + heights[longest[-1]]) / 2
+        lines = _lines_of_text(box, runs) if run is runs[0] else [box.title]
+        for index, text in enumerate(lines):
+            yield _text(centre, middle + (index - (len(lines) - 1) / 2) * 1.25 * _FONT, text)
+
+
+def _rectangle(x: float, first_y: float, last_y: float, width: float, fill: str) -> Element:
+    """A box around the wires at the heights from `first_y` to `last_y`."""
+    corner = {"x": x - width / 2, "y": first_y - _BOX / 2}
+    height = last_y - first_y + _BOX
+    return _element("rect", width=width, height=height, rx=3, fill=fill, stroke=_INK, **corner)
 
 
 def _meter(x: float, y: float, label: str) -> Iterator[Element]:
@@ -138,7 +220,7 @@ def _element(tag: str, text: str | None = None, /, **attributes: Any) -> Element
 
 
 def _line(
-    x1: float, y1: float, x2: float, y2: float, colour: str = _INK, width: float = 1.5
+    x1: float, y1: float, x2: float, y2: float, colour: str = _INK, width: float = 1.2
 ) -> Element:
     return _element("line", x1=x1, y1=y1, x2=x2, y2=y2, stroke=colour, stroke_width=width)
 

@@ -1,7 +1,8 @@
 """Functions that return gates, and the Hamiltonians of common models.
 
 A template goes in a circuit's list like any gate. Its `wires` is a list, and defaults to the first
-wires where the shape of an argument tells how many.
+wires where the shape of an argument tells how many. It is drawn as one box with its name, which
+`draw(circuit, expand=1)` opens.
 """
 
 from qjax.templates._block_encoding import block_encoding

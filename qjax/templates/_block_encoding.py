@@ -11,8 +11,10 @@ from qjax._circuit.repeat import repeat
 from qjax._circuit.values import as_reals, widen
 from qjax._circuit.wires import WiresLike, chain
 from qjax.templates._arguments import as_angles, wire_list
+from qjax.templates._naming import drawn_by_name
 
 
+@drawn_by_name
 def block_encoding(
     rotations: ArrayLike,
     ancilla_angles: ArrayLike,

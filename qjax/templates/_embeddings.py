@@ -16,8 +16,10 @@ from qjax.templates._arguments import (
     wire_list,
     wires_for,
 )
+from qjax.templates._naming import drawn_by_name
 
 
+@drawn_by_name
 def angle_embedding(x: ArrayLike, wires: WireList | None = None, rotation: GateMaker = RX) -> Gates:
     """Rotates wire `i` by `x[i]`. Wires beyond the last feature are left alone.
 
@@ -31,6 +33,7 @@ def angle_embedding(x: ArrayLike, wires: WireList | None = None, rotation: GateM
     return rotation(features, wires_for(len(features), wires, "angle_embedding"))
 
 
+@drawn_by_name
 def iqp_embedding(
     x: ArrayLike, wires: WireList | None = None, repeats: int = 1, pairs: PairList | None = None
 ) -> Gates:
@@ -53,6 +56,7 @@ def iqp_embedding(
     return repeat(lambda: gates, times=as_count(repeats, "repeats of iqp_embedding"))
 
 
+@drawn_by_name
 def data_reuploading(x: ArrayLike, weights: ArrayLike, wires: WireList | None = None) -> Gates:
     """Layers of `RX(x)`, a trainable `Rot` on each wire, and a ring of CZ.
 

@@ -33,11 +33,13 @@ from qjax._circuit.word_list import list_words
 from qjax._circuit.words import Word
 from qjax._readout.observables import measured_bases
 from qjax.templates._arguments import WireList, as_angles, wire_list
+from qjax.templates._naming import drawn_by_name
 
 MAX_ORDER = 8  # each even order has five times the gates of the last
 _NAMED = {"X": RX, "Y": RY, "Z": RZ, "XX": IsingXX, "YY": IsingYY, "ZZ": IsingZZ}
 
 
+@drawn_by_name
 def trotter(hamiltonian: Measurable, time: ArrayLike, steps: int = 1, order: int = 1) -> Gates:
     """`exp(-i H time)` for a Pauli sum, by `steps` steps of the Suzuki formula of `order`.
 
@@ -73,6 +75,7 @@ def trotter(hamiltonian: Measurable, time: ArrayLike, steps: int = 1, order: int
     return repeat(lambda: repeat(there_and_back, _scaled(shares, step)), times=steps)
 
 
+@drawn_by_name
 def qaoa(
     cost: Measurable,
     gammas: ArrayLike,
@@ -108,6 +111,7 @@ def qaoa(
     return [H(on), repeat(layer, gammas, betas)]
 
 
+@drawn_by_name
 def qft(wires: WireList) -> Gates:
     """The quantum Fourier transform: on a state's amplitudes, NumPy's `ifft` with `norm="ortho"`.
 

@@ -15,6 +15,7 @@ from qjax._circuit.repeat import repeat
 from qjax._circuit.values import as_reals
 from qjax._circuit.wires import MAX_CIRCUIT_WIRES, Wires, as_count, as_width, as_wires
 from qjax.templates._arguments import WireList, as_angles, wire_list
+from qjax.templates._naming import drawn_by_name
 
 
 def excitations(electrons: int, orbitals: int) -> list[Wires]:
@@ -40,6 +41,7 @@ def _count_spin_down(orbitals: Wires) -> int:
     return sum(orbital % 2 for orbital in orbitals)
 
 
+@drawn_by_name
 def fermionic_excitation(
     angle: ArrayLike, orbitals: Sequence[int], wires: WireList | None = None
 ) -> Gates:
@@ -70,6 +72,7 @@ def fermionic_excitation(
     return [parity, DoubleExcitation(angle, ends), parity]
 
 
+@drawn_by_name
 def uccsd(
     weights: ArrayLike,
     wires: WireList,

@@ -6,9 +6,11 @@ from typing import Any
 
 from jax.typing import ArrayLike
 
+from qjax._circuit.blocks import name_gates
 from qjax._circuit.circuit import Gates
 from qjax._circuit.gates import CNOT, CZ, RX, RY, RZ, U3, CRot, IsingXX, IsingYY, IsingZZ, Rot
 from qjax._circuit.measurements import Measure, cond
+from qjax._circuit.names import Name
 from qjax._circuit.repeat import repeat
 from qjax._circuit.wires import as_count, chain, ring
 from qjax.templates._arguments import (
@@ -20,8 +22,10 @@ from qjax.templates._arguments import (
     wire_list,
     wires_for,
 )
+from qjax.templates._naming import drawn_by_name
 
 
+@drawn_by_name
 def basic_entangler(
     weights: ArrayLike, wires: WireList | None = None, rotation: GateMaker = RX
 ) -> Gates:
@@ -36,6 +40,7 @@ def basic_entangler(
     return repeat(lambda w: [rotation(w, on), CNOT(ring(on))], angles)
 
 
+@drawn_by_name
 def strongly_entangling(
     weights: ArrayLike,
     wires: WireList | None = None,
@@ -95,6 +100,7 @@ def _ranges(ranges: Sequence[int] | None, depth: int, n: int) -> list[int]:
     return steps
 
 
+@drawn_by_name
 def hardware_efficient(
     weights: ArrayLike,
     wires: WireList | None = None,
@@ -122,6 +128,7 @@ def hardware_efficient(
     return repeat(layer, angles)
 
 
+@drawn_by_name
 def simplified_two_design(
     initial_weights: ArrayLike, weights: ArrayLike, wires: WireList | None = None
 ) -> Gates:
@@ -144,6 +151,7 @@ def simplified_two_design(
     return [RY(first, on), repeat(layer, angles)]
 
 
+@drawn_by_name
 def qcnn(weights: ArrayLike, wires: WireList, *, measure: bool = False) -> Gates:
     """A quantum convolutional network. `weights` has shape `(levels, 18)`.
 
@@ -171,9 +179,10 @@ def qcnn(weights: ArrayLike, wires: WireList, *, measure: bool = False) -> Gates
         w, neighbours = list(row), chain(on[:: 2**level])
         for pairs in neighbours[::2], neighbours[1::2]:
             left, right = [a for a, _ in pairs], [b for _, b in pairs]
-            gates += [U3(*w[0:3], wires=left), U3(*w[3:6], wires=right)]
-            gates += [IsingXX(w[6], pairs), IsingYY(w[7], pairs), IsingZZ(w[8], pairs)]
-            gates += [U3(*w[9:12], wires=left), U3(*w[12:15], wires=right)]
+            convolution = [U3(*w[0:3], wires=left), U3(*w[3:6], wires=right)]
+            convolution += [IsingXX(w[6], pairs), IsingYY(w[7], pairs), IsingZZ(w[8], pairs)]
+            convolution += [U3(*w[9:12], wires=left), U3(*w[12:15], wires=right)]
+            gates += name_gates(Name(f"conv{level + 1}", in_parts=True), convolution)
         pooled = [(dropped, kept) for kept, dropped in neighbours[::2]]
         if not measure:
             gates.append(CRot(*w[15:], wires=pooled))
