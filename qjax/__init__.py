@@ -26,6 +26,7 @@ from qjax._api.registers import (
 from qjax._api.run import expval, probs, state, unitary, variance
 from qjax._api.sampling import counts, sample
 from qjax._api.states import amplitudes, basis_state, unitary_from
+from qjax._circuit import other_names as _other_names
 from qjax._circuit.adding_noise import add_noise
 from qjax._circuit.blocks import named
 from qjax._circuit.channels import (
@@ -262,4 +263,5 @@ else:
     def __getattr__(name: str) -> object:
         if name in ("linen", "nnx"):
             return importlib.import_module(f"qjax.{name}")
-        raise AttributeError(f"module 'qjax' has no attribute {name!r}")
+        paths = [*__all__, *(f"templates.{each}" for each in templates.__all__)]
+        raise _other_names.missing_name("qjax", name, paths)

@@ -122,3 +122,64 @@ def test_bad_arguments():
 def test_a_multiplexer_names_its_select_wires():
     lines = qj.draw(qj.Circuit(3, qj.MuxRY(np.ones(4), (0, 1), 2))).splitlines()
     assert [sum(word in line for line in lines) for word in ("select", "MuxRY")] == [2, 1]
+
+
+def test_angles_are_fractions_of_pi_or_left_out():
+    multiples = np.float32(np.pi) * np.float32([1, -0.75, 2, 1 / 3, 1 / 256, 0, 0.5001])
+    circuit = qj.Circuit(1, [[qj.RX(angle, 0) for angle in multiples], qj.BitFlip(np.pi / 8, 0)])
+    angles = ["π", "-3π/4", "2π", "π/3", "π/256", "0", "1.57"]
+    assert texts(circuit, width=200)[1:] == [*(f"RX({each})" for each in angles), "BitFlip(0.393)"]
+    assert texts(circuit, angles=False)[1:] == [*["RX"] * 7, "BitFlip"]
+    assert "(" not in qj.draw(circuit, angles=False)
+
+
+def test_a_gate_is_one_box_unless_a_control_parts_it():
+    gates = [
+        qj.DoubleExcitation(0.5, range(4)),
+        qj.IsingZX(1, (3, 0)),
+        qj.ctrl(qj.ECR((0, 2)), 1),
+    ]
+    labels = ["DoubleExcitation", "(0.5)", "1", "0", "IsingZX", "(1)", "ECR", "ECR"]
+    assert texts(qj.Circuit(4, gates))[4:] == labels
+
+
+def test_blocks_are_boxes_wherever_they_are():
+    u = qj.named("U", [qj.named("V", qj.RX(0.5, 0)), qj.repeat(lambda: qj.CZ((0, 2)), times=2)])
+    read = qj.named("M", qj.cond("m", qj.X(1)))
+    gates = [
+        u,
+        u,
+        qj.adjoint([u, qj.ctrl(u, 3, 0), u, u]),
+        qj.Measure(3, "m"),
+        qj.cond("m", u),
+        read,
+    ]
+    expected = """
+        0: ─╭U╮─╭U╮─╭U†╮─╭U†╮─╭U†╮─╭U†╮─╭U╮─────
+        1: ─│─│─│─│─│──│─│──│─│──│─│──│─│─│─╭M]─
+        2: ─╰ ╯─╰ ╯─╰  ╯─╰  ╯─├  ╯─╰  ╯─├ ╯─│───
+        3: ───────────────────╰○───╭↗───│───│───
+        m: ════════════════════════╰▼═══╰●══╰▲══
+    """
+    circuit = qj.Circuit(4, gates)
+    noisy = qj.add_noise(circuit, lambda name, wires: qj.BitFlip(0.1, wires[-1]))
+    for each in circuit, noisy, circuit.with_angles(circuit.angles), jax.jit(lambda: circuit)():
+        assert_draws(each, expected)
+    assert qj.draw(circuit, expand=1).count("V") == 7
+    assert qj.draw(noisy, expand=True, max_columns=None).count("BitFlip") == 15
+
+
+@pytest.mark.parametrize("label", ["X", "●", "↗", "<script>&amp;", "a\n\0"])
+def test_a_label_stays_text(label):
+    circuit = qj.Circuit(2, qj.ctrl(qj.named(label, qj.H(0)), 1))
+    assert texts(circuit)[2:] == [label.replace("\n\0", r"\n\x00")]
+    assert len(qj.draw(circuit).splitlines()) == 2
+
+
+def test_templates_are_drawn_by_name_and_can_be_opened():
+    network = qj.Circuit(4, qj.templates.qcnn(np.ones((2, 18)), range(4)))
+    assert texts(network)[4:] == ["qcnn"]
+    opened = [*["conv1"] * 3, "Rot", "Rot", "conv2", "Rot"]
+    assert texts(network, expand=1, angles=False)[4:] == opened
+    molecule = qj.Circuit(4, qj.templates.uccsd(np.ones(3), range(4), 2))
+    assert texts(molecule, expand=1)[4:] == ["X", "X", "0,1→2,3", "0→2", "1→3"]

@@ -9,8 +9,10 @@ from jax.typing import ArrayLike, DTypeLike
 from qjax._arrays.xla import HIGHEST
 from qjax._backends.choice import Simulation
 from qjax._circuit.circuit import Circuit, first_channel, structure_of
+from qjax._circuit.mistakes import explained
 from qjax._circuit.mixed import DensityMatrix
 from qjax._circuit.nodes import Node
+from qjax._circuit.observables import Observable
 from qjax._circuit.values import as_numbers, is_traced, last_axis_size, real_dtype_of
 from qjax._circuit.wires import MAX_CIRCUIT_WIRES, as_width
 from qjax._sharding.mesh import split_of
@@ -39,8 +41,12 @@ def as_state(
         )
     if _is_gates(value):
         raise TypeError(
-            f"{what} must be a Circuit or a state, but is gates. Write Circuit(n, gates)."
+            f"{what} must be a Circuit or a state, but is gates. Write Circuit(n, gates), and pass "
+            "it before any observable."
         )
+    if not isinstance(value, list | tuple | range | np.ndarray | jax.Array):
+        wanted = "a Circuit or a state" if what == "source" else "a state"
+        raise TypeError(f"{what} must be {wanted}, but got {explained(value, _fix_for(value))}")
     if isinstance(value, np.ndarray) and value.dtype != object:
         state = value  # `as_numbers` would copy it, and a state may be large.
     else:
@@ -88,6 +94,17 @@ def mixed_state_error(simulation: Simulation) -> ValueError:
         f"A state vector is needed, but the result is a mixed state, because the circuit {cause}. "
         "Use density_matrix(circuit, wires), probs or expval."
     )
+
+
+def _fix_for(value: Any) -> str:
+    """For what is neither a circuit nor a state."""
+    if callable(value):
+        return "Call it, and pass the Circuit that it returns."
+    if value is None:
+        return "A function must return the Circuit that it builds."
+    if isinstance(value, Observable):
+        return "The circuit comes first, as in expval(circuit, observable)."
+    return "A state is an array of amplitudes, such as basis_state([0, 1])."
 
 
 def _is_gates(value: Any) -> bool:

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from qjax._circuit.actions import NO_BASIS
 from qjax._circuit.gate import Factor, Form, Gate, GateType
+from qjax._circuit.mistakes import explains_calls
 from qjax._circuit.noise import KrausNoise, Noise, PauliNoise, RateRule, Relaxation
 from qjax._circuit.observables import check_word
 from qjax._circuit.unitarity import DECLARED_SLACK, keeps_trace
@@ -28,6 +29,8 @@ Rate = ArrayLike | list[Any] | tuple[Any, ...]
 
 # A sum or a quotient of valid rates may pass its bound by this much, in single precision.
 _ROUNDING = 1e-6
+
+_explains_calls = explains_calls("Its wires are one argument, as in BitFlip(0.01, (0, 1)).")
 
 
 def _channel_type(name: str, num_wires: int | None, noise: Callable[[int, Any], Noise]) -> GateType:
@@ -164,6 +167,7 @@ def _check_rates(gate: Gate, rates: dict[str, Any]) -> None:
             raise ValueError(f"{gate.name} needs {rule.text}, but got {given}.")
 
 
+@_explains_calls
 def BitFlip(p: Rate, wires: LayerLike) -> Gate:
     """Applies X with probability `p`.
 
@@ -173,36 +177,43 @@ def BitFlip(p: Rate, wires: LayerLike) -> Gate:
     return _build(_BIT_FLIP, wires, p=p)
 
 
+@_explains_calls
 def PhaseFlip(p: Rate, wires: LayerLike) -> Gate:
     """Applies Z with probability `p`."""
     return _build(_PHASE_FLIP, wires, p=p)
 
 
+@_explains_calls
 def DepolarizingChannel(p: Rate, wires: LayerLike) -> Gate:
     """Applies each of X, Y and Z with probability `p / 3`. This p is 3/4 of Aer's."""
     return _build(_DEPOLARIZING, wires, p=p)
 
 
+@_explains_calls
 def AmplitudeDamping(p: Rate, wires: LayerLike) -> Gate:
     """Lets |1⟩ decay to |0⟩ with probability `p`."""
     return _build(_AMPLITUDE_DAMPING, wires, p=p)
 
 
+@_explains_calls
 def PhaseDamping(p: Rate, wires: LayerLike) -> Gate:
     """Scales the coherence between |0⟩ and |1⟩ by `√(1 - p)`."""
     return _build(_PHASE_DAMPING, wires, p=p)
 
 
+@_explains_calls
 def GeneralizedAmplitudeDamping(gamma: Rate, p: Rate, wires: LayerLike) -> Gate:
     """Damps by `gamma` towards the state that is |1⟩ with probability `p`."""
     return _build(_GENERALIZED_DAMPING, wires, gamma=gamma, p=p)
 
 
+@_explains_calls
 def ResetError(p0: Rate, p1: Rate, wires: LayerLike) -> Gate:
     """Resets to |0⟩ with probability `p0`, and to |1⟩ with `p1`."""
     return _build(_RESET_ERROR, wires, p0=p0, p1=p1)
 
 
+@_explains_calls
 def ThermalRelaxationError(pe: Rate, t1: Rate, t2: Rate, tg: Rate, wires: LayerLike) -> Gate:
     """Relaxes for the time `tg`, towards an excited population of `pe`.
 
@@ -211,6 +222,7 @@ def ThermalRelaxationError(pe: Rate, t1: Rate, t2: Rate, tg: Rate, wires: LayerL
     return _build(_THERMAL, wires, pe=pe, t1=t1, t2=t2, tg=tg)
 
 
+@_explains_calls
 def Reset(wires: LayerLike) -> Gate:
     """Discards a wire's state, and puts it in |0⟩."""
     return _build(_RESET, wires)
@@ -220,6 +232,7 @@ def is_reset(gate: Gate) -> bool:
     return gate.form.type is _RESET
 
 
+@_explains_calls
 def ReadoutError(p01: Rate, p10: Rate, wires: LayerLike) -> Gate:
     """Measures Z, then turns 0 into 1 with probability `p01` and 1 into 0 with `p10`. Put it last.
 
@@ -229,6 +242,7 @@ def ReadoutError(p01: Rate, p10: Rate, wires: LayerLike) -> Gate:
     return _build(_READOUT_ERROR, wires, p01=p01, p10=p10)
 
 
+@_explains_calls
 def PauliError(word: str, p: Rate, wires: LayerLike) -> Gate:
     """Applies `word`, which has one of I, X, Y, Z a wire, with probability `p`."""
     for own_wires in as_layer(wires, None, "PauliError")[0]:
@@ -236,6 +250,7 @@ def PauliError(word: str, p: Rate, wires: LayerLike) -> Gate:
     return _build(_PAULI_ERROR, wires, word, p=p)
 
 
+@_explains_calls
 def PauliChannel(probabilities: ArrayLike | list[Any], wires: LayerLike) -> Gate:
     """Applies one word on k wires, drawn with the 4ᵏ `probabilities`.
 
@@ -251,6 +266,7 @@ def PauliChannel(probabilities: ArrayLike | list[Any], wires: LayerLike) -> Gate
     return gate
 
 
+@_explains_calls
 def Channel(kraus: ArrayLike | list[Any], wires: LayerLike) -> Gate:
     """`ρ ↦ Σ K ρ K†`, for Kraus operators of shape `(count, d, d)`.
 

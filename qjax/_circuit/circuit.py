@@ -5,7 +5,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import jax
 import numpy as np
@@ -14,9 +14,11 @@ from jax.typing import ArrayLike
 from qjax._circuit.angles import AngleLayout, read_angles
 from qjax._circuit.depth import depth_of
 from qjax._circuit.gate import Gate
+from qjax._circuit.mistakes import explained, explains_calls, foreign_owner
 from qjax._circuit.names import Name
 from qjax._circuit.nodes import Cond, Node, Record, Repeat, with_names
 from qjax._circuit.observables import Observable
+from qjax._circuit.other_names import missing_method
 from qjax._circuit.rope import Rope
 from qjax._circuit.values import as_bits, is_traced
 from qjax._circuit.wires import (
@@ -29,6 +31,8 @@ from qjax._circuit.wires import (
     check_in_range,
     is_sequence,
 )
+
+_USAGE = "Write Circuit(n, gates), with one list, as in Circuit(2, [H(0), CNOT((0, 1))])."
 
 
 @jax.tree_util.register_pytree_node_class
@@ -46,7 +50,10 @@ class Circuit:
     num_wires: int
     _gates: Rope[Node]
 
+    @explains_calls(_USAGE)
     def __init__(self, n: int, gates: "Gates" = ()) -> None:
+        if isinstance(n, list | tuple | Gate):
+            raise TypeError(f"A Circuit takes its number of wires first, but got gates. {_USAGE}")
         n = as_width(n, "The number of wires of a Circuit", MAX_CIRCUIT_WIRES)
         parts: list[tuple[Node, ...] | Rope[Node]] = []
         for is_circuit, run in itertools.groupby(_unnested(gates), _is_circuit):
@@ -160,6 +167,11 @@ class Circuit:
     def __repr__(self) -> str:
         return f"Circuit({self.num_wires} wires, {self.num_gates} gates)"
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            raise missing_method(name)
+
     def _repr_svg_(self) -> str:
         """What a notebook shows."""
         from qjax._drawing.svg import draw_svg  # here, as drawing imports this module
@@ -224,7 +236,8 @@ def structure_of(circuit: Circuit) -> tuple[Node, ...]:
 
 def check_circuit(value: Any) -> None:
     if not isinstance(value, Circuit):
-        raise TypeError(f"circuit must be a Circuit, but got {value!r}. Write Circuit(n, gates).")
+        fix = "Call it, and pass the Circuit." if callable(value) else "Write Circuit(n, gates)."
+        raise TypeError(f"circuit must be a Circuit, but got {explained(value, fix)}")
 
 
 def flatten(gates: Gates) -> tuple[Node, ...]:
@@ -242,17 +255,32 @@ def _unnested(gates: Gates) -> Iterator[Node | Circuit]:
         for item in pending[-1]:
             if isinstance(item, (Gate, Repeat, Cond, Circuit)):
                 yield item
-            elif is_sequence(item) and not isinstance(item, Observable):
+            elif isinstance(item, list | tuple) or _holds_gates(item):
                 pending.append(iter(item))
                 break
             else:
-                raise TypeError(
-                    f"gates must be a nested list of gates, layers and circuits, but holds "
-                    f"{item!r}. Call a gate to place it, as in X(0), and return what a "
-                    "function builds."
-                )
+                raise _not_gates(item)
         else:
             pending.pop()
+
+
+def _holds_gates(item: Any) -> bool:
+    return is_sequence(item) and not isinstance(item, Observable) and not foreign_owner(item)
+
+
+def _not_gates(item: Any) -> TypeError:
+    if item is None:
+        fix = "Calling a gate records nothing, so a function must return the gates that it builds."
+    elif isinstance(item, Observable):
+        fix = "That is an observable, for expval(circuit, observable). List gates one by one."
+    elif callable(item):
+        fix = "Call it, and pass the gates that it returns, as in adjoint(f(weights))."
+    else:
+        fix = "Call a gate to place it, as in X(0). Measured bits need no declaring."
+    return TypeError(
+        f"gates must be a nested list of gates, layers and circuits, but holds "
+        f"{explained(item, fix)}"
+    )
 
 
 def all_gates(nodes: Iterable[Node]) -> Iterator[Gate]:

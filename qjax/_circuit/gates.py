@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 from math import pi
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -18,6 +18,7 @@ from qjax._circuit.actions import (
     word_matrix,
 )
 from qjax._circuit.gate import Factor, Form, Gate, GateType
+from qjax._circuit.mistakes import explains_calls, shown
 from qjax._circuit.observables import check_word
 from qjax._circuit.unitarity import unitarity
 from qjax._circuit.values import as_numbers, as_reals, check_shape, frozen, widen
@@ -26,22 +27,58 @@ from qjax._circuit.wires import LayerLike, as_layer, is_sequence
 Angle = ArrayLike | list[Any] | tuple[Any, ...]
 
 
-class _NoAngle(GateType):
+class _Callable(GateType):
+    """A type that users call to place a gate."""
+
+    example_angles: ClassVar[tuple[str, ...]] = ()
+
+    def usage(self) -> str:
+        wires = 0 if self.num_wires == 1 else tuple(range(self.num_wires or 3))
+        return f"{self.name}({', '.join([*self.example_angles, str(wires)])})"
+
+
+def _wrong_call(gate_type: _Callable, *args: Any, **kwargs: Any) -> str:
+    name, count = gate_type.name, len(gate_type.example_angles)
+    given = list(map(shown, args))
+    given += [f"{keyword}={shown(value)}" for keyword, value in kwargs.items()]
+    angles = ("", "an angle and then ", "2 angles and then ", "3 angles and then ")[count]
+    message = (
+        f"{name} takes {angles}its wires as one argument, but got {name}({', '.join(given)}). "
+        f"Write {gate_type.usage()}."
+    )
+    if count > 1:
+        message += f" For w of shape (gates, {count}), write {name}(*w.T, wires)."
+    elif gate_type.num_wires == 1:
+        message += " A list of wires makes a layer."
+    return message
+
+
+class _NoAngle(_Callable):
+    @explains_calls(_wrong_call)
     def __call__(self, wires: LayerLike) -> Gate:
         return self.build((), wires)
 
 
-class _OneAngle(GateType):
+class _OneAngle(_Callable):
+    example_angles = ("angle",)
+
+    @explains_calls(_wrong_call)
     def __call__(self, angle: Angle, wires: LayerLike) -> Gate:
         return self.build((angle,), wires)
 
 
-class _TwoAngles(GateType):
+class _TwoAngles(_Callable):
+    example_angles = ("a", "b")
+
+    @explains_calls(_wrong_call)
     def __call__(self, first: Angle, second: Angle, /, wires: LayerLike) -> Gate:
         return self.build((first, second), wires)
 
 
-class _ThreeAngles(GateType):
+class _ThreeAngles(_Callable):
+    example_angles = ("a", "b", "c")
+
+    @explains_calls(_wrong_call)
     def __call__(self, first: Angle, second: Angle, third: Angle, /, wires: LayerLike) -> Gate:
         return self.build((first, second, third), wires)
 

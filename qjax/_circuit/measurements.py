@@ -6,6 +6,7 @@ from typing import Any
 
 from qjax._circuit.circuit import Gates, flatten
 from qjax._circuit.gate import Factor, Form, Gate, GateType
+from qjax._circuit.mistakes import explains_calls
 from qjax._circuit.nodes import Branch, Cond, Record
 from qjax._circuit.noise import Noise
 from qjax._circuit.values import is_traced
@@ -22,13 +23,15 @@ def as_bit_names(bits: Any, what: str) -> tuple[str, ...]:
     names = tuple(bits) if is_sequence(bits) else (bits,)
     if not all(isinstance(name, str) and name for name in names):
         raise TypeError(
-            f'{what} must be a name, such as "m", or a sequence of names, but got {bits!r}.'
+            f'{what} must be a name, such as "m", or a sequence of names, but got {bits!r}. '
+            'Measure(0, "m") writes a bit, and a later cond("m", gates) reads it.'
         )
     if len(set(names)) < len(names):
         raise ValueError(f"{what} must be distinct, but {names} repeats a name.")
     return tuple(map(str, names))
 
 
+@explains_calls('Name its bit, as in Measure(0, "m"). At the end, use probs or sample instead.')
 def Measure(
     wires: WiresLike,
     bits: str | Sequence[str],

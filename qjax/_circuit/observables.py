@@ -7,7 +7,7 @@ import itertools
 import numbers
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from jax.typing import ArrayLike
 from qjax._circuit import algebra
 from qjax._circuit.guards import are_bits, nan_unless
 from qjax._circuit.hermiticity import hermitian_terms
+from qjax._circuit.mistakes import explained, explains_calls
 from qjax._circuit.rope import Rope
 from qjax._circuit.terms import Terms, TermsForm, array_term, check_leaves, wires_of
 from qjax._circuit.values import (
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
 
 
 _MOST_PRINTED_TERMS = 8
+_PAULI_SUM_USAGE = 'Write PauliSum([(0.5, "XZ", (0, 1))]), or with arithmetic, 0.5 * X(0) @ Z(1).'
 
 
 def check_word(word: Any, wires: Wires, owner: str) -> None:
@@ -102,8 +104,13 @@ class Measurable:
 
     def __matmul__(self, other: "Measurable") -> "Observable":
         if not isinstance(other, Measurable):
-            raise TypeError(f"@ multiplies two observables, but got {other!r}. Scale with *.")
+            raise TypeError(
+                f"@ multiplies two observables, but got {explained(other, 'Scale with *.')}"
+            )
         return Observable(algebra.multiply(self._unchecked().terms, other._unchecked().terms))
+
+    def __xor__(self, other: Any) -> NoReturn:
+        raise TypeError("^ is not a tensor product here. Name each wire, as in Z(0) @ Z(1).")
 
     def __pow__(self, exponent: int) -> "Observable":
         base = self._unchecked()
@@ -222,12 +229,14 @@ class PauliSum(Observable):
     0.5 X0 Z1 + 2
     """
 
+    @explains_calls(_PAULI_SUM_USAGE)
     def __init__(self, terms: Iterable[tuple[ArrayLike, str, WiresLike]]) -> None:
         checked = []
         for term in terms:
             if not isinstance(term, tuple | list) or len(term) != 3:
                 raise ValueError(
-                    f"A term of PauliSum must be (coefficient, word, wires), but got {term!r}."
+                    f"A term of PauliSum must be (coefficient, word, wires), but got {term!r}. "
+                    f"{_PAULI_SUM_USAGE}"
                 )
             coefficient, word, wires = term
             checked.append((_as_scalar(coefficient), word, _word_wires(word, wires)))
@@ -293,9 +302,17 @@ def commutator(a: Measurable, b: Measurable) -> Observable:
     return Observable(algebra.commute(a._unchecked().terms, b._unchecked().terms))
 
 
-def check_observable(value: Any, what: str, fix: str = "") -> None:
+def check_observable(value: Any, what: str) -> None:
     if not isinstance(value, Measurable):
-        raise TypeError(f"{what} must be one observable, such as Z(0), but got {value!r}. {fix}")
+        raise not_an_observable(value, f"{what} must be one observable, such as Z(0)")
+
+
+def not_an_observable(value: Any, rule: str) -> TypeError:
+    if isinstance(value, str):
+        fix = f"A word needs its wires, as in PauliSum([(1.0, {value!r}, range({len(value)}))])."
+    else:
+        fix = "For a matrix, write Hermitian(matrix, wires)."
+    return TypeError(f"{rule}, but got {explained(value, fix)}")
 
 
 def Hermitian(matrix: ArrayLike | list[Any], wires: WiresLike) -> Observable:
@@ -358,7 +375,8 @@ def matrix(observable: Measurable, n: int) -> Complex[Array, "2**n 2**n"]:
     """
     n = as_width(n, "n of matrix", MAX_CIRCUIT_WIRES)
     if not isinstance(observable, Measurable):
-        raise TypeError(f"matrix takes an observable, but got {observable!r}. See also unitary.")
+        got = explained(observable, "For a circuit's matrix, use unitary(circuit).")
+        raise TypeError(f"matrix takes an observable, but got {got}")
     observable = observable._unchecked()
     check_in_range(observable.wires, n, "The observable")
     check_leaves(observable.terms)

@@ -10,6 +10,7 @@ import jax.core
 import jax.numpy as jnp
 import numpy as np
 
+from qjax._circuit.mistakes import explained, shown
 from qjax._circuit.wires import is_sequence
 
 # A computed number has been rounded several times, so it may be this many eps from the true one.
@@ -96,7 +97,9 @@ def as_numbers(value: Any, what: str) -> Any:
         jnp.issubdtype(value.dtype, jnp.number) or value.dtype == bool
     ):
         return value
-    raise TypeError(f"{what} must be a number or an array of numbers, but got {value!r}.")
+    if isinstance(value, np.ndarray) and value.size:
+        value = value.flat[0]  # An entry says more than an array of objects does.
+    raise TypeError(f"{what} must be a number or an array of numbers, but got {explained(value)}")
 
 
 def as_reals(value: Any, what: str) -> Any:
@@ -125,7 +128,10 @@ def real_dtype_of(values: Any) -> np.dtype:
 
 def check_key(key: Any) -> None:
     if not isinstance(key, jax.Array | np.ndarray):
-        raise TypeError(f"key must be a JAX key, such as jax.random.key(0), but got {key!r}.")
+        fix = " A seed is not one." if isinstance(key, int) else " In sample, the key comes first."
+        raise TypeError(
+            f"key must be a JAX key, such as jax.random.key(0), but got {shown(key)}.{fix}"
+        )
 
 
 def check_shape(value: Any, shape: tuple[int, ...], what: str) -> None:

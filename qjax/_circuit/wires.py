@@ -9,8 +9,11 @@ import jax
 import jax.core
 import numpy as np
 
+from qjax._circuit.mistakes import shown
+
 # This refuses a mistaken width before a template builds its gates. Each back end has its own limit.
 MAX_CIRCUIT_WIRES = 40
+_WIRE_RULE = " Wires are the numbers 0 to n - 1, with no labels, and come after a gate's angles."
 
 Wires = tuple[int, ...]
 WiresLike = SupportsIndex | Iterable[SupportsIndex]
@@ -26,8 +29,8 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes)
 
 
-def as_count(value: Any, what: str, minimum: int = 0) -> int:
-    """`value` as a static integer of at least `minimum`."""
+def as_count(value: Any, what: str, minimum: int = 0, fix: str = "") -> int:
+    """`value` as a static integer of at least `minimum`. `fix` ends an error's message."""
     if isinstance(value, jax.core.Tracer):
         raise TypeError(
             f"{what} must be a Python integer, but is traced. Pass it to jax.jit as a static "
@@ -38,10 +41,10 @@ def as_count(value: Any, what: str, minimum: int = 0) -> int:
             raise TypeError
         count = operator.index(value)
     except TypeError:
-        raise TypeError(f"{what} must be an integer, but got {value!r}.") from None
+        raise TypeError(f"{what} must be an integer, but got {shown(value)}.{fix}") from None
     if count < minimum:
         rule = "cannot be negative" if minimum == 0 else f"must be at least {minimum}"
-        raise ValueError(f"{what} {rule}, but got {count}.")
+        raise ValueError(f"{what} {rule}, but got {count}.{fix}")
     return count
 
 
@@ -66,7 +69,7 @@ def _on_host(wires: Any) -> Any:
 def as_wires(value: Any, owner: str) -> Wires:
     """One wire or a flat list of distinct wires, as a tuple."""
     items = _on_host(value) if is_sequence(value) else (value,)
-    wires = tuple(as_count(item, f"A wire of {owner}") for item in items)
+    wires = tuple(as_count(item, f"A wire of {owner}", 0, _WIRE_RULE) for item in items)
     if len(set(wires)) < len(wires):
         raise ValueError(f"The wires of {owner} must be distinct, but {wires} repeats a wire.")
     return wires
@@ -101,9 +104,10 @@ def as_layer(value: Any, width: int | None, owner: str) -> tuple[tuple[Wires, ..
     for wires in layer:
         if not wires or width not in (None, len(wires)):
             wanted = width if width else "one or more"
+            example = tuple(range(width or 3))
             raise ValueError(
                 f"{owner} acts on {wanted} wires, but got wires {wires}. "
-                "For a layer, pass a list with one tuple of wires a gate."
+                f"Pass a tuple such as {example}, or for a layer a list with one tuple a gate."
             )
     return layer, is_layer
 
@@ -113,7 +117,7 @@ def check_in_range(wires: Iterable[int], num_wires: int, owner: str) -> None:
     if last >= num_wires:
         raise ValueError(
             f"{owner} uses wire {last}, which is out of range: there are {num_wires} wires, "
-            f"numbered 0 to {num_wires - 1}."
+            f"numbered 0 to {num_wires - 1}. Use a lower wire, or a circuit of {last + 1} wires."
         )
 
 

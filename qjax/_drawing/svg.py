@@ -16,10 +16,13 @@ _FONT = 12
 _CHARACTER = 7.25  # A monospace character is about 0.6 of the font's size wide.
 _PITCH = 30  # from one wire to the next
 _BOX = 22  # the height of a gate's box, and its least width
-_GAP = 8  # between columns
+_LINE = 15  # from one line of text to the next
+_PIN = 3.5
+_GAP = 12  # between columns
 _PORT = 10  # the room in a box for its wires' positions or Pauli letters
 _LEFT = 30  # the room for the wires' numbers
 _CAPTION = 16  # the room above a row that has captions
+_LONGEST_LEVEL_TITLE = 8  # in characters
 
 _INK = "#1f2933"
 _WIRE = "#52606d"
@@ -52,17 +55,15 @@ def draw_svg(
         if any(column.caption for column in row):
             top += _CAPTION
         heights = [top + _PITCH * (wire + 0.7) for wire in range(len(names))]
-        end = left + _GAP + sum(_width(column) + _GAP for column in row)
+        centres, end = _positions(row, left)
         for wire, y in enumerate(heights):
             offsets = (0,) if wire < circuit.num_wires else (-1.5, 1.5)
             shapes.append(_text(left / 2, y, names[wire]))
             shapes += [_line(left, y + each, end, y + each, _WIRE, 1) for each in offsets]
             if row is not rows[-1]:
                 shapes.append(_text(end + _GAP, y, "»", _WIRE))
-        x = left + _GAP
-        for column in row:
-            shapes += _column(column, x + _width(column) / 2, heights, circuit.num_wires)
-            x += _width(column) + _GAP
+        for column, x in zip(row, centres):
+            shapes += _column(column, x, heights, circuit.num_wires)
         right, top = max(right, end + 2 * _GAP), heights[-1] + 0.7 * _PITCH
     size = {"width": right, "height": top}
     root = _element("svg", xmlns="http://www.w3.org/2000/svg", **size)
@@ -76,6 +77,22 @@ def draw_svg(
     root.extend([_element("title", repr(circuit)), _element("rect", fill=_PAPER, rx=4, **size)])
     root.extend(shapes)
     return ElementTree.tostring(root, encoding="unicode")
+
+
+def _positions(row: list[Column], left: float) -> tuple[list[float], float]:
+    """The centre of each column, and the end of the row."""
+    centres, x, captions_end = [], left + _GAP, 0.0
+    for column in row:
+        width = _width(column)
+        if column.caption:
+            x = max(x, captions_end)
+            captions_end = x + width
+        # The caption of a bar stands over the gates that follow it.
+        if column.partner:
+            width = 0
+        centres.append(x + width / 2)
+        x += width + _GAP
+    return centres, max(x, captions_end)
 
 
 def _box_width(characters: int) -> float:
@@ -94,15 +111,17 @@ def _width(column: Column) -> float:
 
 
 def _width_in_characters(column: Column) -> float:
-    return (_width(column) + _GAP) / _CHARACTER
+    return (_GAP if column.partner else _width(column) + _GAP) / _CHARACTER
 
 
 def _column(column: Column, x: float, heights: list[float], num_wires: int) -> Iterator[Element]:
     top, bottom = heights[0] - _PITCH / 2, heights[-1] + _PITCH / 2
-    if column.caption:
-        colour = _REPEAT if column.kind is ColumnKind.OPEN else _INK
-        yield _text(x, top - 10, column.caption, colour)
+    if column.kind is ColumnKind.OPEN:
+        caption = _text(x, top - 10, column.caption, _REPEAT)
+        caption.set("text-anchor", "start")
+        yield caption
     if column.kind is ColumnKind.GAP:
+        yield _text(x, top - 10, column.caption)
         for y in heights:
             yield _line(x - 14, y, x + 14, y, _PAPER, 3)
             yield from (_element("circle", cx=x + d, cy=y, r=1.5, fill=_INK) for d in (-7, 0, 7))
@@ -154,15 +173,9 @@ def _box_of(symbol: Symbol) -> Box | None:
 
 
 def _runs(box: Box, symbol: Symbol) -> list[list[int]]:
-    """The wires of each rectangle: adjacent ones, or all of a block with no control among them."""
-    wires = sorted(box.ports)
-    inside = [line for line in symbol.labels if wires[0] <= line <= wires[-1]]
-    return [wires] if box.is_block and len(inside) == len(wires) else _adjacent(wires)
-
-
-def _adjacent(wires: list[int]) -> list[list[int]]:
-    runs = itertools.groupby(enumerate(wires), lambda each: each[1] - each[0])
-    return [[wire for _, wire in run] for _, run in runs]
+    """The wires of each rectangle. There is one, unless a control lies among them."""
+    lines = itertools.groupby(sorted(symbol.labels), lambda line: line in box.ports)
+    return [list(run) for is_in_box, run in lines if is_in_box]
 
 
 def _lines_of_text(box: Box, runs: list[list[int]]) -> list[str]:
@@ -170,9 +183,19 @@ def _lines_of_text(box: Box, runs: list[list[int]]) -> list[str]:
     return [box.title, box.angles] if box.angles and len(runs[0]) > 1 else [box.title + box.angles]
 
 
+def _is_upright(box: Box, runs: list[list[int]]) -> bool:
+    """A long title runs up a box that is tall enough for it."""
+    length = max(map(text_width, _lines_of_text(box, runs)))
+    height = _PITCH * (runs[0][-1] - runs[0][0]) + _BOX
+    return len(runs) == 1 and length > _LONGEST_LEVEL_TITLE and _box_width(length) <= height
+
+
 def _width_of_box(box: Box, runs: list[list[int]]) -> float:
+    lines = _lines_of_text(box, runs)
     ports = _PORT if any(box.ports.values()) else 0
-    return _box_width(max(map(text_width, _lines_of_text(box, runs)))) + ports
+    if _is_upright(box, runs):
+        return _BOX + len(lines) * _LINE + ports
+    return _box_width(max(map(text_width, lines))) + ports
 
 
 def _boxes(box: Box, runs: list[list[int]], x: float, heights: list[float]) -> Iterator[Element]:
@@ -180,19 +203,24 @@ def _boxes(box: Box, runs: list[list[int]], x: float, heights: list[float]) -> I
     left, centre = x - width / 2, x + (_PORT / 2 if any(box.ports.values()) else 0)
     fill = _BLOCK_FILL if box.is_block else _ANGLE_FILL if box.angles else _FIXED_FILL
     for run in runs:
-        yield _rectangle(x, heights[run[0]], heights[run[-1]], width, fill)
-        for wire in range(run[0], run[-1] + 1):
+        top, bottom = heights[run[0]], heights[run[-1]]
+        yield _rectangle(x, top, bottom, width, fill)
+        has_gaps = len(run) <= run[-1] - run[0]
+        for wire in run:
             y = heights[wire]
-            if wire not in box.ports:  # It passes in front of the block.
-                yield _line(left - 1, y, left + width + 1, y, _PAPER, 7)
-                yield _line(left - 1, y, left + width + 1, y, _WIRE, 1)
-            elif port := box.ports[wire]:
+            if has_gaps:  # Pins tell the wires that it acts on from those that pass behind it.
+                pins = (left - _PIN, left + width)
+                size = {"width": _PIN, "height": 2 * _PIN, "fill": _INK}
+                yield from (_element("rect", x=pin, y=y - _PIN, **size) for pin in pins)
+            if port := box.ports[wire]:
                 yield _element("text", port, x=left + 7, y=y + 3, fill=_WIRE, font_size=9)
-        longest = max(_adjacent(run), key=len)
-        middle = (heights[longest[0]] + heights[longest[-1]]) / 2
+        middle = (top + bottom) / 2
         lines = _lines_of_text(box, runs) if run is runs[0] else [box.title]
-        for index, text in enumerate(lines):
-            yield _text(centre, middle + (index - (len(lines) - 1) / 2) * 1.25 * _FONT, text)
+        for index, line in enumerate(lines):
+            text = _text(centre, middle + (index - (len(lines) - 1) / 2) * _LINE, line)
+            if _is_upright(box, runs):
+                text.set("transform", f"rotate(-90 {centre:g} {middle:g})")
+            yield text
 
 
 def _rectangle(x: float, first_y: float, last_y: float, width: float, fill: str) -> Element:

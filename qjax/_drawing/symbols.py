@@ -21,12 +21,13 @@ METER, STORED = "↗", "▼"  # on a measured wire, and on the line of the bit t
 _UNKNOWN_ANGLE = "t"
 # An angle is written with π if it is such a fraction of it, to single precision.
 _LARGEST_DENOMINATOR, _LARGEST_MULTIPLE, _PI_TOLERANCE = 16, 16, 1e-6
+_OWN_INVERSES = ("I", "X", "Y", "Z", "H")
 # Other controlled gates are named for their target, after a C.
 _TARGETS = {"CNOT": "X", "Toffoli": "X", "MultiControlledX": "X", "CPhase": "PhaseShift"}
 
 
 class Box(NamedTuple):
-    """The targets of a gate or a block, which a picture shows as one box if they are adjacent."""
+    """The targets of a gate or a block, which a picture shows as one box."""
 
     title: str
     angles: str  # in brackets, or empty
@@ -116,7 +117,7 @@ def _symbol(gate: Gate, index: int, values: list[Any]) -> Symbol:
 
 
 def _with_dagger(name: str, gate: Gate) -> str:
-    return f"{name}†" if gate.form.inverse else name
+    return f"{name}†" if gate.form.inverse and name not in _OWN_INVERSES else name
 
 
 def _targets(

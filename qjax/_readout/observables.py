@@ -13,7 +13,8 @@ from jax import Array
 from qjax._arrays.planes import as_dtype
 from qjax._circuit.actions import common_basis, word_matrix
 from qjax._circuit.gate import Gate
-from qjax._circuit.observables import Measurable, Observable
+from qjax._circuit.mistakes import foreign_owner
+from qjax._circuit.observables import Measurable, Observable, not_an_observable
 from qjax._circuit.terms import Terms, TermsForm
 from qjax._circuit.values import array_module, widen
 from qjax._circuit.wires import Wires, check_in_range
@@ -35,15 +36,10 @@ def list_observables(observable: Any, num_wires: int) -> tuple[list[Observable],
         observable = observable.as_observable()
         check_in_range(observable.wires, num_wires, "The observable")
         return [observable], False
-    if (
-        not isinstance(observable, Iterable)
-        or hasattr(observable, "shape")
-        or type(observable) is str
-    ):
-        raise TypeError(
-            f"observable must be an observable, such as Z(0), or a list of them, but got "
-            f"{observable!r}. For a matrix, write Hermitian(matrix, wires)."
-        )
+    is_one_object = hasattr(observable, "shape") or type(observable) is str
+    if not isinstance(observable, Iterable) or is_one_object or foreign_owner(observable):
+        rule = "observable must be an observable, such as Z(0), or a list of them"
+        raise not_an_observable(observable, rule)
     return [each for item in observable for each in list_observables(item, num_wires)[0]], True
 
 

@@ -5,6 +5,9 @@ wires where the shape of an argument tells how many. It is drawn as one box with
 `draw(circuit, expand=1)` opens.
 """
 
+from typing import TYPE_CHECKING
+
+from qjax._circuit import other_names as _other_names
 from qjax.templates._block_encoding import block_encoding
 from qjax.templates._embeddings import angle_embedding, data_reuploading, iqp_embedding
 from qjax.templates._evolution import qaoa, qft, trotter
@@ -43,3 +46,8 @@ __all__ = [  # noqa: RUF022
     "heisenberg",
     "maxcut",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise _other_names.missing_name(__name__, name, [f"templates.{each}" for each in __all__])

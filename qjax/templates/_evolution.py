@@ -24,7 +24,7 @@ from qjax._circuit.gates import (
     IsingZZ,
     PauliRot,
 )
-from qjax._circuit.observables import Measurable, Observable
+from qjax._circuit.observables import Measurable, Observable, check_observable
 from qjax._circuit.repeat import repeat
 from qjax._circuit.terms import Terms
 from qjax._circuit.values import widen
@@ -128,8 +128,7 @@ def qft(wires: WireList) -> Gates:
 
 
 def _as_hamiltonian(value: Any, what: str) -> Observable:
-    if not isinstance(value, Measurable):
-        raise TypeError(f"{what} must be one observable, such as a PauliSum, but got {value!r}.")
+    check_observable(value, what)
     hamiltonian = value.as_observable()
     check_in_range(hamiltonian.wires, MAX_CIRCUIT_WIRES, what)
     if any(2 in terms.form.array_ranks for terms in hamiltonian.terms):

@@ -15,7 +15,7 @@ from qjax._circuit.repeat import repeat
 from qjax._circuit.values import as_reals
 from qjax._circuit.wires import MAX_CIRCUIT_WIRES, Wires, as_count, as_width, as_wires
 from qjax.templates._arguments import WireList, as_angles, wire_list
-from qjax.templates._naming import drawn_by_name
+from qjax.templates._naming import drawn_by_name, named_excitation
 
 
 def excitations(electrons: int, orbitals: int) -> list[Wires]:
@@ -98,7 +98,10 @@ def uccsd(
     def layer(row: Any) -> Gates:
         each = zip(jnp.unstack(row) if isinstance(row, jax.Array) else row, listed)
         doubles_first = sorted(each, key=lambda pair: -len(pair[1]))
-        return [fermionic_excitation(angle, orbitals, on) for angle, orbitals in doubles_first]
+        return [
+            named_excitation(orbitals, fermionic_excitation(angle, orbitals, on))
+            for angle, orbitals in doubles_first
+        ]
 
     return [X(on[:electrons]), repeat(layer, angles) if angles.ndim == 2 else layer(angles)]
 

@@ -1,7 +1,7 @@
 """Templates are drawn by name."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ParamSpec
 
 from qjax._circuit.blocks import named
@@ -18,3 +18,9 @@ def drawn_by_name(template: Callable[Arguments, Gates]) -> Callable[Arguments, G
         return named(template.__name__, template(*args, **kwargs))
 
     return named_template
+
+
+def named_excitation(orbitals: Sequence[int], gates: Gates) -> Gates:
+    """`gates` as a block with a label such as "0,1→2,3"."""
+    names, half = [str(int(orbital)) for orbital in orbitals], len(orbitals) // 2
+    return named(f"{','.join(names[:half])}→{','.join(names[half:])}", gates)
