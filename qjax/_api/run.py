@@ -18,6 +18,7 @@ from qjax._circuit.actions import NO_BASIS
 from qjax._circuit.circuit import Circuit, check_circuit, refuse_channels
 from qjax._circuit.gates import I
 from qjax._circuit.measurements import as_bit_names
+from qjax._circuit.mistakes import explains_calls
 from qjax._circuit.wires import (
     MAX_CIRCUIT_WIRES,
     WiresLike,
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
 OutputsLike = WiresLike | str | Iterable[SupportsIndex | str]
 
 
+@explains_calls("The circuit comes first, as in state(circuit).")
 def state(
     circuit: Source,
     initial: ArrayLike | None = None,
@@ -105,6 +107,7 @@ def _moments(
     return kind(sums, is_list), measured_bases(observables), numbers
 
 
+@explains_calls("The circuit comes first, as in expval(circuit, Z(0)).")
 def expval(
     source: Source,
     observable: Observables,
@@ -166,6 +169,7 @@ def expval(
     return found if is_list else found[..., 0]
 
 
+@explains_calls("The circuit comes first, as in variance(circuit, Z(0)).")
 def variance(
     source: Source,
     observable: Observables,
@@ -213,6 +217,7 @@ def measured_outputs(wires: OutputsLike | None, num_wires: int) -> tuple[Output,
     return tuple(next(names if isinstance(item, str) else numbers) for item in items)
 
 
+@explains_calls("The circuit comes first, as in probs(circuit, wires).")
 def probs(
     source: Source,
     wires: OutputsLike | None = None,

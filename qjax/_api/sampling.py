@@ -11,6 +11,8 @@ from jax.typing import ArrayLike, DTypeLike
 
 from qjax._api.arguments import Initial, Source, check_source
 from qjax._api.run import OutputsLike, measured_outputs
+from qjax._circuit.circuit import Circuit
+from qjax._circuit.mistakes import explains_calls
 from qjax._circuit.values import as_bits, check_key, is_traced
 from qjax._circuit.wires import as_count
 from qjax._dynamic.methods import choose_method, is_cheaper_by_shots
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from jaxtyping import Int32
 
 
+@explains_calls("Shots need a key, as in sample(jax.random.key(0), circuit, shots=100).")
 def sample(
     key: Array,
     source: Source,
@@ -81,6 +84,8 @@ def counts(bits: ArrayLike) -> dict[str, int]:
     """
     if is_traced(bits):
         raise TypeError("counts makes a dict, which cannot be traced. Call it outside jax.jit.")
+    if isinstance(bits, Circuit):
+        raise TypeError("counts takes bits, not a circuit. Pass sample(key, circuit, shots).")
     is_array = isinstance(bits, np.ndarray | Array)
     table = np.asarray(bits if is_array else as_bits(bits, "bits of counts"))
     if table.ndim != 2:
