@@ -154,9 +154,9 @@ def _has_imaginary_words(all_terms: Iterable[Terms]) -> bool:
 
 def _pairs(left: Sum, right: Sum) -> list[tuple[Terms, Terms]]:
     """Each part of one sum with each of the other. A long run of words is one part."""
-    check_leaves([*left, *right])
     if len(left) > 1 or len(right) > 1:
         left, right = (join_long_runs(each, traced_too=True) for each in (left, right))
+    check_leaves([*left, *right])
     return list(itertools.product(left, right))
 
 

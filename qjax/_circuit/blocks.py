@@ -45,19 +45,20 @@ def name_gates(name: Name, gates: Gates) -> Any:
         return Circuit.tree_unflatten(gates.num_wires, _with_name(name, gates.gates))
     if isinstance(gates, Node):
         return _with_name(name, [gates])[0]
-    if not isinstance(gates, list | tuple):
-        return _with_name(name, flatten(gates))
+    items: list[Any] = list(gates if isinstance(gates, list | tuple) else flatten(gates))
+    if set(map(type, items)) == {Gate}:
+        return _with_name(name, items)
     # A list keeps its length, so that it can still be unpacked into its parts.
-    parts = [[item] if isinstance(item, Gate) else flatten(item) for item in gates]
+    parts = [[item] if isinstance(item, Gate) else flatten(item) for item in items]
     nodes = iter(_with_name(name, [node for part in parts for node in part]))
     return [
         next(nodes) if isinstance(item, Node) else [next(nodes) for _ in part]
-        for item, part in zip(gates, parts)
+        for item, part in zip(items, parts)
     ]
 
 
 def _with_name(name: Name, nodes: Sequence[Node]) -> list[Node]:
-    own = (name._replace(is_first=False),)
+    own = (name,)
     block = [with_names(node, own + node.names) for node in nodes]
     if block:
         first = -1 if name.inverse else 0
@@ -87,4 +88,5 @@ def _continues(before: Name, after: Name) -> bool:
 
 
 def _as_block(run: list[Node]) -> Block:
-    return Block(run[0].names[0], [with_names(node, node.names[1:]) for node in run])
+    name = run[0].names[0]._replace(is_first=False)
+    return Block(name, [with_names(node, node.names[1:]) for node in run])

@@ -123,7 +123,7 @@ def gate_factors(
 
 
 @jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, init=False, repr=False)
 class Gate(Measurable):
     """One gate or channel, or a layer of one type. Make one by calling a gate, such as `qj.RY`.
 
@@ -136,6 +136,13 @@ class Gate(Measurable):
     parameters: tuple[Any, ...]
     form: Form = field(metadata={"static": True})
     names: tuple[Name, ...] = field(default=(), metadata={"static": True})
+
+    def __init__(
+        self, parameters: tuple[Any, ...], form: Form, names: tuple[Name, ...] = ()
+    ) -> None:
+        # A frozen dataclass's own way takes twice as long, and a circuit has many gates.
+        fields = self.__dict__
+        fields["parameters"], fields["form"], fields["names"] = parameters, form, names
 
     @property
     def name(self) -> str:

@@ -33,7 +33,8 @@ def rounding_of(all_terms: Iterable[Terms]) -> float:
     """The relative error to expect in a sum of these coefficients, or of their products."""
     dtypes = {getattr(terms.coefficients, "dtype", None) for terms in all_terms}
     is_single = any(dtype is not None and dtype.itemsize < 8 for dtype in dtypes)
-    return _ROUNDINGS * float(np.finfo(np.float32 if is_single else np.float64).eps)
+    precision = np.finfo(np.float32) if is_single else np.finfo(np.float64)
+    return _ROUNDINGS * float(precision.eps)
 
 
 def merge_words(all_terms: Iterable[Terms], rounding: float, tolerance: float = 0.0) -> list[Terms]:

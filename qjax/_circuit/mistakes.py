@@ -51,7 +51,7 @@ def explained(value: Any, fix: str = "") -> str:
         module = "qiskit.circuit.parameter" if is_symbol else kind.__module__
         fix = next(text for start, text in _FOREIGN.items() if module.startswith(start))
     elif callable(getattr(kind, "usage", None)):
-        fix = f"Call it to place it on wires, as in {value.usage()}."
+        fix = f"Call a gate to place it, as in {value.usage()}."
     return f"{shown(value)}. {fix}".rstrip()
 
 

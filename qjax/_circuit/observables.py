@@ -104,9 +104,8 @@ class Measurable:
 
     def __matmul__(self, other: "Measurable") -> "Observable":
         if not isinstance(other, Measurable):
-            raise TypeError(
-                f"@ multiplies two observables, but got {explained(other, 'Scale with *.')}"
-            )
+            got = explained(other, "Scale with *.")
+            raise TypeError(f"@ multiplies two observables, but got {got}")
         return Observable(algebra.multiply(self._unchecked().terms, other._unchecked().terms))
 
     def __xor__(self, other: Any) -> NoReturn:
@@ -123,6 +122,7 @@ class Measurable:
         return Observable(algebra.power(base.terms, exponent)) if exponent else _or_constant(1.0)
 
     def simplify(self, tolerance: float = 0.0) -> "Observable":
+        """As `Observable.simplify`, for a gate that is an observable."""
         return self._unchecked().simplify(tolerance)
 
 

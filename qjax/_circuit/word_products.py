@@ -12,7 +12,7 @@ from qjax._circuit.words import Word, multiply_words
 _MANY_PAIRS = 32  # Fewer are multiplied faster one by one than NumPy can start.
 # A letter's code has a bit for X and one for Z, so the code of a product is an exclusive or.
 _LETTERS = "IXZY"
-_CODES = {letter: code for code, letter in enumerate(_LETTERS)}
+_CODES = bytes.maketrans(_LETTERS.encode(), bytes(range(4)))
 # The power of i in the product of two letters, by their codes. For example, X Z is -i Y.
 _POWERS_OF_I = np.array([[0, 0, 0, 0], [0, 0, 3, 1], [0, 1, 0, 3], [0, 3, 1, 0]], np.uint8)
 
@@ -70,9 +70,10 @@ class _Table(NamedTuple):
 def _tabulate(words: Sequence[Word], wires: list[int]) -> _Table | None:
     """None if a word has a projector, whose products are sums of words."""
     pairs = [pair for word in words for pair in word.letters]
-    codes = [_CODES.get(letter) for _, letter in pairs]
-    if None in codes:
+    letters = "".join([letter for _, letter in pairs])
+    if "0" in letters or "1" in letters:
         return None
+    codes = np.frombuffer(letters.encode().translate(_CODES), np.uint8)
     rows = np.repeat(np.arange(len(words)), [len(word.letters) for word in words])
     columns = np.searchsorted(wires, [wire for wire, _ in pairs])
     shape = len(words), len(wires)

@@ -130,6 +130,8 @@ def _targets(
         ports = [each.removeprefix(name).strip("[]") for each in names]
     labels = {wire: _with_dagger(name, gate) for wire, name in zip(wires, names)}
     labels[min(wires)] += suffix
+    if len(wires) == 1:
+        name, ports = names[0], [""]
     return labels, Box(_with_dagger(name, gate), suffix, dict(zip(wires, ports)))
 
 

@@ -1,5 +1,6 @@
 """Fermionic excitations in the Jordan–Wigner encoding, with a wire a spin orbital."""
 
+import inspect
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -98,10 +99,8 @@ def uccsd(
     def layer(row: Any) -> Gates:
         each = zip(jnp.unstack(row) if isinstance(row, jax.Array) else row, listed)
         doubles_first = sorted(each, key=lambda pair: -len(pair[1]))
-        return [
-            named_excitation(orbitals, fermionic_excitation(angle, orbitals, on))
-            for angle, orbitals in doubles_first
-        ]
+        excite = inspect.unwrap(fermionic_excitation)  # Here each is named for its orbitals.
+        return [named_excitation(moved, excite(angle, moved, on)) for angle, moved in doubles_first]
 
     return [X(on[:electrons]), repeat(layer, angles) if angles.ndim == 2 else layer(angles)]
 

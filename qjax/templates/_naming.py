@@ -4,8 +4,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import ParamSpec
 
-from qjax._circuit.blocks import named
+from qjax._circuit.blocks import name_gates
 from qjax._circuit.circuit import Gates
+from qjax._circuit.names import Name
 
 Arguments = ParamSpec("Arguments")
 
@@ -15,7 +16,7 @@ def drawn_by_name(template: Callable[Arguments, Gates]) -> Callable[Arguments, G
 
     @functools.wraps(template)
     def named_template(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Gates:
-        return named(template.__name__, template(*args, **kwargs))
+        return name_gates(Name(template.__name__), template(*args, **kwargs))
 
     return named_template
 
@@ -23,4 +24,5 @@ def drawn_by_name(template: Callable[Arguments, Gates]) -> Callable[Arguments, G
 def named_excitation(orbitals: Sequence[int], gates: Gates) -> Gates:
     """`gates` as a block with a label such as "0,1→2,3"."""
     names, half = [str(int(orbital)) for orbital in orbitals], len(orbitals) // 2
-    return named(f"{','.join(names[:half])}→{','.join(names[half:])}", gates)
+    occupied, empty = ",".join(names[:half]), ",".join(names[half:])
+    return name_gates(Name(f"{occupied}→{empty}"), gates)

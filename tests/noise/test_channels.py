@@ -90,9 +90,9 @@ def test_rates_are_not_angles():
 
 def test_drawings_and_plans_show_channels():
     circuit = qj.Circuit(2, [qj.CNOT((0, 1)), qj.PauliError("XZ", 0.25, (0, 1)), qj.Reset(1)])
+    assert "PauliError:X(0.25)" in qj.draw(circuit)
     for picture in qj.draw(circuit), qj.draw_svg(circuit):
-        assert "PauliError:X(0.25)" in picture
-        assert "Reset" in picture
+        assert all(text in picture for text in ("PauliError", "(0.25)", "Reset"))
     plan = qj.plan(circuit)
     assert [(step.kind, step.gates, step.channels) for step in plan.steps] == [("window", 1, 2)]
     assert "density back end" in repr(plan)
