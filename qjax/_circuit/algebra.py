@@ -5,7 +5,7 @@ two words, and a sum is Hermitian if those with an i cancel.
 """
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -20,6 +20,8 @@ from qjax._circuit.terms import (
     TermsForm,
     array_term,
     check_leaves,
+    coefficients_at,
+    has_imaginary_words,
     join_long_runs,
     wires_of,
     with_words,
@@ -93,13 +95,13 @@ def _with_number_in_matrix(terms: Terms) -> Terms:
 def multiply(left: Sum, right: Sum) -> list[Terms]:
     """The product, with a term for each pair of words."""
     # In the square of an observable the anti-Hermitian words cancel in pairs.
-    is_square = left is right and not _has_imaginary_words(left)
+    is_square = left is right and not has_imaginary_words(left)
     pairs = _pairs(left, right)
     if _overlap(pairs):
         return [_dense_product(left, right)]
     part = Part.HERMITIAN if is_square else Part.ALL
     products = [_product(a, b, part, keep_identities=True) for a, b in pairs]
-    if _has_imaginary_words(products) and not uncancelled_words(products):
+    if has_imaginary_words(products) and not uncancelled_words(products):
         # Words that cancel are dropped now. Once they are traced, nothing could tell.
         products = [_product(a, b, Part.HERMITIAN, keep_identities=True) for a, b in pairs]
     return products
@@ -109,7 +111,7 @@ def power(base: Sum, exponent: int) -> list[Terms]:
     """`base` to a positive power. Words are merged at each step, or their number would explode."""
     result = factor = simplify(base)
     # Every power of a Hermitian sum is Hermitian, so its words with an i need not be made.
-    is_hermitian_sum = not _has_imaginary_words(factor) and not any(t.arrays for t in factor)
+    is_hermitian_sum = not has_imaginary_words(factor) and not any(t.arrays for t in factor)
     part, rounding = Part.HERMITIAN if is_hermitian_sum else Part.ALL, rounding_of(base)
     for _ in range(exponent - 1):
         pairs = _pairs(result, factor)
@@ -134,10 +136,12 @@ def simplify(all_terms: Sum, tolerance: float = 0.0) -> list[Terms]:
     check_leaves(all_terms)
     uncancelled = uncancelled_words(all_terms)
     merged = merge_words(map(without_identities, all_terms), rounding_of(all_terms), tolerance)
-    # A sum that could be measured still can.
+    # A sum that could be measured still can. Traced words with an i that may cancel each other
+    # are now one word, whose coefficient may be zero.
     if any(uncancelled.values()):
         return [Terms(t.coefficients, t.arrays, t.form._replace(may_vanish=True)) for t in merged]
-    if not uncancelled and _has_imaginary_words(merged):
+    # Words with an i that cancelled nearly, as in single precision, must leave no remainder.
+    if not uncancelled and has_imaginary_words(merged):
         return [real for real in map(_hermitian_words, merged) if real.form.words]
     return merged
 
@@ -145,11 +149,7 @@ def simplify(all_terms: Sum, tolerance: float = 0.0) -> list[Terms]:
 def _hermitian_words(terms: Terms) -> Terms:
     kept = [index for index, word in enumerate(terms.form.words) if not word.imaginary]
     words = [terms.form.words[index] for index in kept]
-    return with_words(terms, _pick(terms, kept), words)
-
-
-def _has_imaginary_words(all_terms: Iterable[Terms]) -> bool:
-    return any(word.imaginary for terms in all_terms for word in terms.form.words)
+    return with_words(terms, coefficients_at(terms, kept), words)
 
 
 def _pairs(left: Sum, right: Sum) -> list[tuple[Terms, Terms]]:
@@ -164,20 +164,12 @@ def _overlap(pairs: list[tuple[Terms, Terms]]) -> bool:
     return any(a.form.overlaps(b.form) for a, b in pairs)
 
 
-def _pick(terms: Terms, indices: Any) -> Any:
-    """The coefficients of the words at `indices`, or the scalar that serves them all."""
-    if terms.form.shape == ():
-        return terms.coefficients
-    with jax.ensure_compile_time_eval():
-        return terms.coefficients[np.asarray(indices, int)]
-
-
 def _product(a: Terms, b: Terms, part: Part, keep_identities: bool) -> Terms:
     """The product of two sums whose arrays share no wire with anything of the other."""
     from_a, from_b, weights, words = multiply_all(a.form.words, b.form.words, part, keep_identities)
     # One word keeps a scalar coefficient, for which `_times` may need no JAX operation.
     weights = weights[0] if len(weights) == 1 else np.asarray(weights, float)
-    coefficients = _times(_times(weights, _pick(a, from_a)), _pick(b, from_b))
+    coefficients = _times(_times(weights, coefficients_at(a, from_a)), coefficients_at(b, from_b))
     form = TermsForm(
         tuple(words),
         np.shape(coefficients),

@@ -4,7 +4,8 @@ A check when it is built would not do. Its numbers may be traced or replaced, an
 such as `A @ B + B @ A` are Hermitian only together.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -14,7 +15,15 @@ from jax import Array, lax
 
 from qjax._circuit.guards import SLACK, nan_unless
 from qjax._circuit.merging import by_arrays, merge_traced, uncancelled_words
-from qjax._circuit.terms import Terms, TermsForm, join_long_runs, join_terms, without_identities
+from qjax._circuit.terms import (
+    Terms,
+    TermsForm,
+    coefficients_at,
+    has_imaginary_words,
+    join_long_runs,
+    join_terms,
+    without_identities,
+)
 from qjax._circuit.values import (
     array_module,
     hermitian_tolerance,
@@ -36,26 +45,54 @@ _MATRIX_RULE = "Use (matrix + matrix.conj().T) / 2 to measure its Hermitian part
 
 def hermitian_terms(all_terms: Sequence[Terms]) -> tuple[Terms, ...]:
     """The same sum with every matrix Hermitian. One that is not raises, or is NaN if traced."""
+    all_terms = _with_products_added(all_terms)
     uncancelled = uncancelled_words(all_terms)
     for word, may_cancel in uncancelled.items():
         if not may_cancel:
             raise _not_hermitian(f"its term {word}", _PRODUCT_RULE)
     if uncancelled:
         all_terms = _nan_unless_cancelled(all_terms)
-    kept: list[Terms] = []
-    products: dict[TermsForm, list[Terms]] = {}
-    for terms in all_terms:
-        form = terms.form
-        if form.words and all(word.imaginary for word in form.words):
-            continue  # These have just been found to cancel.
-        # Products on the same wires are added up first, as only their sum need be Hermitian.
-        is_one_product = form.from_product == (True,) and form.shape == ()
-        if is_one_product:
-            products.setdefault(form, []).append(terms)
-        else:
-            kept.append(terms)
-    kept += map(_added, products.values())
+    # Words with a factor of i have just been found to cancel.
+    kept = [terms for terms in all_terms if not _is_all_imaginary(terms)]
     return with_checked_matrices(kept, products_too=True)
+
+
+def _is_all_imaginary(terms: Terms) -> bool:
+    return bool(terms.form.words) and all(word.imaginary for word in terms.form.words)
+
+
+def _with_products_added(all_terms: Sequence[Terms]) -> list[Terms]:
+    """Adds up the matrices that `@` made, if they are on the same wires and times the same word.
+
+    Only their sum need be Hermitian.
+    """
+    kept = [terms for terms in all_terms if terms.form.from_product != (True,)]
+    products = [terms for terms in all_terms if terms.form.from_product == (True,)]
+    num_products = Counter(terms.form.array_wires for terms in products)
+    alike: dict[tuple[Word, tuple[Wires, ...]], list[Terms]] = {}
+    for terms in products:
+        form, (matrix,) = terms.form, terms.arrays
+        is_alone = num_products[form.array_wires] == 1
+        needs_no_sum = is_alone or (not is_traced(matrix) and is_hermitian(matrix))
+        # Many words that share a matrix are measured faster together, so they stay so if they can.
+        if form.shape and needs_no_sum and not has_imaginary_words([terms]):
+            kept.append(terms)
+            continue
+        for single in _word_by_word(terms):
+            (word,) = single.form.words
+            alike.setdefault((word.without_identities(), form.array_wires), []).append(single)
+    return [*kept, *map(_added, alike.values())]
+
+
+def _word_by_word(terms: Terms) -> Iterator[Terms]:
+    """A term for each word that multiplies a matrix. The matrix takes any factor of i."""
+    (matrix,), form = terms.arrays, terms.form
+    for index, word in enumerate(form.words):
+        coefficient = coefficients_at(terms, index)
+        single = form._replace(words=(Word(word.letters),), shape=())
+        with jax.ensure_compile_time_eval():
+            own_matrix = 1j * matrix if word.imaginary else matrix
+        yield Terms(coefficient, (own_matrix,), single)
 
 
 def _nan_unless_cancelled(all_terms: Sequence[Terms]) -> list[Terms]:

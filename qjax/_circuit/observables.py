@@ -51,11 +51,11 @@ _MOST_PRINTED_TERMS = 8
 _PAULI_SUM_USAGE = 'Write PauliSum([(0.5, "XZ", (0, 1))]), or with arithmetic, 0.5 * X(0) @ Z(1).'
 
 
-def check_word(word: Any, wires: Wires, owner: str) -> None:
-    if not isinstance(word, str) or set(word) - set("IXYZ") or len(word) != len(wires):
+def check_word(word: Any, wires: Wires, owner: str, letters: str = "IXYZ") -> None:
+    if not isinstance(word, str) or set(word) - set(letters) or len(word) != len(wires):
         raise ValueError(
-            f"A word of {owner} must have one of the letters I, X, Y, Z for each of its wires "
-            f"{wires}, but got {word!r}."
+            f"A word of {owner} must have one of the letters {', '.join(letters)} for each of its "
+            f"wires {wires}, but got {word!r}."
         )
 
 
@@ -225,6 +225,8 @@ def _printed_terms(all_terms: Iterable[Terms]) -> Iterator[str]:
 class PauliSum(Observable):
     """A long sum at once, from `(coefficient, word, wires)`; `(c, "", ())` is a constant.
 
+    A word has a letter for each wire: I, X, Y or Z, or 0 or 1 for the projector on that bit.
+
     >>> qj.PauliSum([(0.5, "XZ", (0, 1)), (2.0, "", ())])
     0.5 X0 Z1 + 2
     """
@@ -275,7 +277,7 @@ class PauliSum(Observable):
 
 def _word_wires(word: str, wires: Any) -> Wires:
     wires = as_wires(wires, "a term of PauliSum")
-    check_word(word, wires, "PauliSum")
+    check_word(word, wires, "PauliSum", "IXYZ01")
     return wires
 
 

@@ -62,6 +62,18 @@ def without_identities(terms: Terms) -> Terms:
     return with_words(terms, terms.coefficients, map(Word.without_identities, terms.form.words))
 
 
+def has_imaginary_words(all_terms: Iterable[Terms]) -> bool:
+    return any(word.imaginary for terms in all_terms for word in terms.form.words)
+
+
+def coefficients_at(terms: Terms, indices: Any) -> Any:
+    """The coefficients of the words at `indices`, or the scalar that serves them all."""
+    if terms.form.shape == ():
+        return terms.coefficients
+    with jax.ensure_compile_time_eval():
+        return terms.coefficients[np.asarray(indices, int)]
+
+
 def array_term(array: Any, wires: Wires, from_product: bool = False) -> Terms:
     """A diagonal or a matrix, alone."""
     form = TermsForm(

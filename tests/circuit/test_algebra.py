@@ -47,7 +47,7 @@ def test_expressions_equal_dense_ones(name, count, extra, rng):
     expected = EXPRESSIONS[name](dense_a, dense_b, dense_bracket, power)
     for each in found, found.simplify():
         close(qj.matrix(each, N), expected, 1e-8)
-        if extra == "words":
+        if extra != "matrix":
             assert len(each) == len(list(each))
             close(qj.matrix(qj.PauliSum(each), N), expected, 1e-8)
     if extra == "words":
@@ -104,3 +104,33 @@ def test_what_is_not_hermitian_is_never_measured():
     assert scaled(1j) == -2
     assert np.isnan(scaled(1 + 1j))
     close(qj.expval(np.array([1, 1j]) / 2**0.5, 1j * commutator(matrix, X(0))), 1)
+
+
+def test_a_listed_projector_is_measured_as_it_was(rng):
+    h = 2 * qj.Projector([1, 0], (2, 0)) @ X(1) + Z(0)
+    assert list(h) == [(2, "0X1", (0, 1, 2)), (1, "Z", (0,))]
+    state, matrix = oracle.random_state(rng, N), np.asarray(qj.matrix(h, N))
+    again = qj.PauliSum.from_words(*map(list, zip(*h)))
+    close(qj.expval(state, again), np.vdot(state, matrix @ state).real)
+
+
+def test_products_of_matrices_need_only_be_hermitian_together(rng):
+    first, second = np.diag([1.0, 2.0]), np.array([[1, 2j], [-2j, 3]])
+    terms = [
+        [(rng.normal(), word, (1, 2)) for word in words] for words in (["XY", "ZI"] * 4, ["YY"])
+    ]
+    state = oracle.random_state(rng, N)
+
+    def hermitian(a, b, c, d, bracket):
+        both = a @ b + b @ a
+        return [both, both @ c, 1j * bracket(both @ c, d), bracket(a, b) @ bracket(c, d)]
+
+    def means(first):
+        a, b = qj.Hermitian(first, 0), qj.Hermitian(second, 0)
+        sums = hermitian(a, b, *map(qj.PauliSum, terms), commutator)
+        return qj.expval(state, [sum(sums), sum(sums).simplify()])
+
+    matrices = [np.kron(each, np.eye(4)) for each in (first, second)]
+    total = sum(hermitian(*matrices, *(oracle.dense(each, N) for each in terms), dense_bracket))
+    for run in means, jax.jit(means):
+        close(run(first), [np.vdot(state, total @ state).real] * 2)
