@@ -91,7 +91,8 @@ def markdown(docstring: str) -> str:
 
 def entry(module: str, name: str) -> Iterator[str]:
     node, docstring = definition(module, name)
-    yield f"### `{name}{parameters(node)}`"
+    # Users get a Gate by calling a gate such as RY, so its own arguments are not theirs to know.
+    yield f"### `{name}{'' if name == 'Gate' else parameters(node)}`"
     yield markdown(docstring) or f"`{ast.unparse(node)}`"
     for member in node.body if isinstance(node, ast.ClassDef) else ():
         is_public = isinstance(member, ast.FunctionDef) and not member.name.startswith("_")

@@ -23,7 +23,7 @@ def named(label: str, gates: Iterable[Gates]) -> list[Gates]: ...
 def named(label: str, gates: Gates) -> Gates:
     """The same gates, drawn as one box. `draw(circuit, expand=1)` shows what is in it.
 
-    A name changes nothing else. Blocks may nest, and `adjoint` and `ctrl` apply to the box.
+    A name changes no result. Blocks may nest, and `adjoint` and `ctrl` apply to the box.
 
     >>> bell = qj.named("Bell", [qj.H(0), qj.CNOT((0, 1))])
     >>> print(qj.draw(qj.Circuit(3, [bell, qj.ctrl(qj.adjoint(bell), 2)])))

@@ -1,4 +1,4 @@
-"""What a circuit is a list of: gates, and blocks of them that repeat or depend on measured bits."""
+"""What a circuit is a list of: gates, and groups of them that repeat or depend on measured bits."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -68,7 +68,7 @@ class Record(NamedTuple):
     postselect: tuple[int | None, ...] = ()
 
 
-# Whatever is not a gate is a block, with a `body` that is written once and counts `times` times.
+# Whatever is not a gate has a `body`, which is written once and counts `times` times.
 Node = Gate | Repeat | Cond | Branch
 
 

@@ -1,6 +1,5 @@
 """Fermionic excitations in the Jordan–Wigner encoding, with a wire a spin orbital."""
 
-import inspect
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -55,6 +54,10 @@ def fermionic_excitation(
     >>> int(qj.probs(qj.Circuit(3, gates)).argmax())
     1
     """
+    return _excitation(angle, orbitals, wires)
+
+
+def _excitation(angle: ArrayLike, orbitals: Sequence[int], wires: WireList | None) -> Gates:
     moved = as_wires(orbitals, "fermionic_excitation")
     on = wire_list(range(1 + max(moved, default=0)) if wires is None else wires, "an excitation")
     if len(moved) not in (2, 4) or list(moved) != sorted(moved) or moved[-1] >= len(on):
@@ -99,8 +102,9 @@ def uccsd(
     def layer(row: Any) -> Gates:
         each = zip(jnp.unstack(row) if isinstance(row, jax.Array) else row, listed)
         doubles_first = sorted(each, key=lambda pair: -len(pair[1]))
-        excite = inspect.unwrap(fermionic_excitation)  # Here each is named for its orbitals.
-        return [named_excitation(moved, excite(angle, moved, on)) for angle, moved in doubles_first]
+        return [
+            named_excitation(moved, _excitation(angle, moved, on)) for angle, moved in doubles_first
+        ]
 
     return [X(on[:electrons]), repeat(layer, angles) if angles.ndim == 2 else layer(angles)]
 
