@@ -17,6 +17,7 @@ from qjax._caching import bounded_jit
 from qjax._circuit.actions import NO_BASIS
 from qjax._circuit.circuit import Circuit, check_circuit, refuse_channels
 from qjax._circuit.gates import I
+from qjax._circuit.mistakes import explains_calls
 from qjax._circuit.wires import (
     MAX_CIRCUIT_WIRES,
     WiresLike,
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from jaxtyping import Complex, Float
 
 
+@explains_calls("The circuit comes first, as in state(circuit).")
 def state(
     circuit: Source,
     initial: ArrayLike | None = None,
@@ -106,6 +108,7 @@ def _moments(
     return kind(sums, is_list), measured_bases(observables), numbers
 
 
+@explains_calls("The circuit comes first, as in expval(circuit, Z(0)).")
 def expval(
     source: Source,
     observable: Observables,
@@ -167,6 +170,7 @@ def expval(
     return found if is_list else found[..., 0]
 
 
+@explains_calls("The circuit comes first, as in variance(circuit, Z(0)).")
 def variance(
     source: Source,
     observable: Observables,
@@ -197,6 +201,7 @@ def variance(
     return found if is_list else found[..., 0]
 
 
+@explains_calls("The circuit comes first, as in probs(circuit, wires).")
 def probs(
     source: Source,
     wires: OutputsLike | None = None,

@@ -5,15 +5,20 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import jax
 import numpy as np
 from jax.typing import ArrayLike
 
 from qjax._circuit.angles import AngleLayout, read_angles
+from qjax._circuit.depth import depth_of
 from qjax._circuit.gate import Gate
-from qjax._circuit.nodes import Cond, Node, Record, Repeat
+from qjax._circuit.mistakes import explained, explains_calls, foreign_owner
+from qjax._circuit.names import Name
+from qjax._circuit.nodes import Cond, Node, Record, Repeat, with_names
+from qjax._circuit.observables import Observable
+from qjax._circuit.other_names import missing_method
 from qjax._circuit.rope import Rope
 from qjax._circuit.values import as_bits, is_traced
 from qjax._circuit.wires import (
@@ -26,6 +31,8 @@ from qjax._circuit.wires import (
     check_in_range,
     is_sequence,
 )
+
+_USAGE = "Write Circuit(n, gates), with one list, as in Circuit(2, [H(0), CNOT((0, 1))])."
 
 
 @jax.tree_util.register_pytree_node_class
@@ -43,7 +50,10 @@ class Circuit:
     num_wires: int
     _gates: Rope[Node]
 
+    @explains_calls(_USAGE)
     def __init__(self, n: int, gates: "Gates" = ()) -> None:
+        if isinstance(n, list | tuple | Gate):
+            raise TypeError(f"A Circuit takes its number of wires first, but got gates. {_USAGE}")
         n = as_width(n, "The number of wires of a Circuit", MAX_CIRCUIT_WIRES)
         parts: list[tuple[Node, ...] | Rope[Node]] = []
         for is_circuit, run in itertools.groupby(_unnested(gates), _is_circuit):
@@ -79,12 +89,12 @@ class Circuit:
     @property
     def bits(self) -> tuple[str, ...]:
         """The names of its classical bits, in order of first use."""
-        return tuple(dict.fromkeys(_bit_names(structure_of(self))))
+        return tuple(dict.fromkeys(bit_names(structure_of(self))))
 
     @property
     def depth(self) -> int:
         """The length of the longest chain of gates that share wires."""
-        return int(_advance(structure_of(self), np.zeros((self.num_wires, 1))).max())
+        return depth_of(structure_of(self), self.num_wires)
 
     @property
     def angles(self) -> jax.Array:
@@ -157,6 +167,11 @@ class Circuit:
     def __repr__(self) -> str:
         return f"Circuit({self.num_wires} wires, {self.num_gates} gates)"
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            raise missing_method(name)
+
     def _repr_svg_(self) -> str:
         """What a notebook shows."""
         from qjax._drawing.svg import draw_svg  # here, as drawing imports this module
@@ -221,7 +236,8 @@ def structure_of(circuit: Circuit) -> tuple[Node, ...]:
 
 def check_circuit(value: Any) -> None:
     if not isinstance(value, Circuit):
-        raise TypeError(f"circuit must be a Circuit, but got {value!r}. Write Circuit(n, gates).")
+        fix = "Call it, and pass the Circuit." if callable(value) else "Write Circuit(n, gates)."
+        raise TypeError(f"circuit must be a Circuit, but got {explained(value, fix)}")
 
 
 def flatten(gates: Gates) -> tuple[Node, ...]:
@@ -239,17 +255,32 @@ def _unnested(gates: Gates) -> Iterator[Node | Circuit]:
         for item in pending[-1]:
             if isinstance(item, (Gate, Repeat, Cond, Circuit)):
                 yield item
-            elif is_sequence(item):
+            elif isinstance(item, list | tuple) or _holds_gates(item):
                 pending.append(iter(item))
                 break
             else:
-                raise TypeError(
-                    f"gates must be a nested list of gates, layers and circuits, but holds "
-                    f"{item!r}. Call a gate to place it, as in X(0), and return what a "
-                    "function builds."
-                )
+                raise _not_gates(item)
         else:
             pending.pop()
+
+
+def _holds_gates(item: Any) -> bool:
+    return is_sequence(item) and not isinstance(item, Observable) and not foreign_owner(item)
+
+
+def _not_gates(item: Any) -> TypeError:
+    if item is None:
+        fix = "Calling a gate records nothing, so a function must return the gates that it builds."
+    elif isinstance(item, Observable):
+        fix = "That is an observable, for expval(circuit, observable). List gates one by one."
+    elif callable(item):
+        fix = "Call it, and pass the gates that it returns, as in adjoint(f(weights))."
+    else:
+        fix = "Call a gate to place it, as in X(0). Measured bits need no declaring."
+    return TypeError(
+        f"gates must be a nested list of gates, layers and circuits, but holds "
+        f"{explained(item, fix)}"
+    )
 
 
 def all_gates(nodes: Iterable[Node]) -> Iterator[Gate]:
@@ -261,13 +292,13 @@ def all_gates(nodes: Iterable[Node]) -> Iterator[Gate]:
             yield node
 
 
-def _bit_names(nodes: Iterable[Node]) -> Iterator[str]:
+def bit_names(nodes: Iterable[Node]) -> Iterator[str]:
     for node in nodes:
         if isinstance(node, Gate):
             yield from node.form.option.bits if isinstance(node.form.option, Record) else ()
         else:
             yield from node.bits if isinstance(node, Cond) else ()
-            yield from _bit_names(node.body)
+            yield from bit_names(node.body)
 
 
 def first_channel(nodes: Iterable[Node]) -> Gate | None:
@@ -299,40 +330,24 @@ def count_gates(nodes: Iterable[Node]) -> int:
     return count
 
 
-def _advance(nodes: Iterable[Node], depths: np.ndarray) -> np.ndarray:
-    """Each wire's depth after `nodes`, for each column of starting `depths`."""
-    depths = depths.copy()
-    for node in nodes:
-        if isinstance(node, Gate):
-            for index in node.form.time_order:
-                touched = list(node.form.controls + node.form.layer[index])
-                if touched:
-                    depths[touched] = depths[touched].max(axis=0) + 1
-            continue
-        # A body is a matrix in (max, +) algebra, so squaring it covers any number of passes.
-        identity = np.where(np.eye(len(depths)), 0, -np.inf)
-        passes = _advance(node.body, identity)
-        for bit in reversed(f"{node.times:b}"):
-            if bit == "1":
-                depths = _max_plus_product(passes, depths)
-            passes = _max_plus_product(passes, passes)
-    return depths
-
-
-def _max_plus_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return (left[:, :, None] + right).max(axis=1)
-
-
 def _map_gates(
-    change: Callable[[Gate], Gate], nodes: Iterable[Node], reverse: bool = False
+    change: Callable[[Gate], Gate],
+    nodes: Iterable[Node],
+    rename: Callable[[Name], Name] | None = None,
+    reverse: bool = False,
 ) -> tuple[Node, ...]:
-    """`change` of each gate. With `reverse`, the gates and the passes of repeats run backwards."""
+    """`change` of each gate, and `rename` of each block's name.
+
+    With `reverse`, the gates and the passes of repeats run backwards.
+    """
     changed: list[Node] = []
     for node in nodes:
+        if rename and node.names:
+            node = with_names(node, tuple(map(rename, node.names)))
         if isinstance(node, Gate):
             changed.append(change(node))
             continue
-        body = _map_gates(change, node.body, reverse)
+        body = _map_gates(change, node.body, rename, reverse)
         if reverse and isinstance(node, Repeat):
             node = dataclasses.replace(node, reverse=not node.reverse)
         changed.append(dataclasses.replace(node, body=body))
@@ -362,9 +377,12 @@ def adjoint(gates: Gates) -> Gates:
     def invert(gate: Gate) -> Gate:
         return gate.with_form(inverse=not gate.form.inverse)
 
+    def invert_name(name: Name) -> Name:
+        return name._replace(inverse=not name.inverse)
+
     nodes = flatten(gates)
     refuse_channels(nodes, "adjoint", "Add noise and measurements afterwards.")
-    return _like(gates, _map_gates(invert, nodes, reverse=True))
+    return _like(gates, _map_gates(invert, nodes, invert_name, reverse=True))
 
 
 @overload
@@ -400,7 +418,10 @@ def ctrl(gates: Gates, control: WiresLike, control_values: Any = None) -> Gates:
             controls=controls + form.controls, control_values=values + form.control_values
         )
 
+    def control_name(name: Name) -> Name:
+        return name._replace(num_controls=name.num_controls + len(controls))
+
     nodes = flatten(gates)
     refuse_channels(nodes, "ctrl", "Add noise and measurements afterwards.")
-    controlled = _map_gates(add_controls, nodes)
+    controlled = _map_gates(add_controls, nodes, control_name)
     return _like(gates, controlled, min_wires=1 + max(controls, default=0))

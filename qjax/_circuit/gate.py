@@ -1,6 +1,5 @@
 """A gate or a layer of gates, as a value."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator
@@ -11,6 +10,7 @@ import jax
 import numpy as np
 
 from qjax._circuit.actions import Action
+from qjax._circuit.names import Name
 from qjax._circuit.noise import Noise
 from qjax._circuit.observables import Measurable, Observable
 from qjax._circuit.values import as_reals, is_traced
@@ -123,7 +123,7 @@ def gate_factors(
 
 
 @jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, init=False, repr=False)
 class Gate(Measurable):
     """One gate or channel, or a layer of one type. Make one by calling a gate, such as `qj.RY`.
 
@@ -135,6 +135,14 @@ class Gate(Measurable):
 
     parameters: tuple[Any, ...]
     form: Form = field(metadata={"static": True})
+    names: tuple[Name, ...] = field(default=(), metadata={"static": True})
+
+    def __init__(
+        self, parameters: tuple[Any, ...], form: Form, names: tuple[Name, ...] = ()
+    ) -> None:
+        # A frozen dataclass's own way takes twice as long, and a circuit has many gates.
+        fields = self.__dict__
+        fields["parameters"], fields["form"], fields["names"] = parameters, form, names
 
     @property
     def name(self) -> str:
@@ -150,7 +158,7 @@ class Gate(Measurable):
         return tuple(dict.fromkeys(itertools.chain(self.form.controls, *self.form.layer)))
 
     def with_form(self, **changes: Any) -> "Gate":
-        return dataclasses.replace(self, form=self.form._replace(**changes))
+        return Gate(self.parameters, self.form._replace(**changes), self.names)
 
     def __len__(self) -> int:
         return len(self.form.layer)

@@ -24,7 +24,7 @@ from qjax._circuit.gates import (
     IsingZZ,
     PauliRot,
 )
-from qjax._circuit.observables import Measurable, Observable
+from qjax._circuit.observables import Measurable, Observable, check_observable
 from qjax._circuit.repeat import repeat
 from qjax._circuit.terms import Terms
 from qjax._circuit.values import widen
@@ -33,11 +33,13 @@ from qjax._circuit.word_list import list_words
 from qjax._circuit.words import Word
 from qjax._readout.observables import measured_bases
 from qjax.templates._arguments import WireList, as_angles, wire_list
+from qjax.templates._naming import drawn_by_name
 
 MAX_ORDER = 8  # each even order has five times the gates of the last
 _NAMED = {"X": RX, "Y": RY, "Z": RZ, "XX": IsingXX, "YY": IsingYY, "ZZ": IsingZZ}
 
 
+@drawn_by_name
 def trotter(hamiltonian: Measurable, time: ArrayLike, steps: int = 1, order: int = 1) -> Gates:
     """`exp(-i H time)` for a Pauli sum, by `steps` steps of the Suzuki formula of `order`.
 
@@ -73,6 +75,7 @@ def trotter(hamiltonian: Measurable, time: ArrayLike, steps: int = 1, order: int
     return repeat(lambda: repeat(there_and_back, _scaled(shares, step)), times=steps)
 
 
+@drawn_by_name
 def qaoa(
     cost: Measurable,
     gammas: ArrayLike,
@@ -108,6 +111,7 @@ def qaoa(
     return [H(on), repeat(layer, gammas, betas)]
 
 
+@drawn_by_name
 def qft(wires: WireList) -> Gates:
     """The quantum Fourier transform: on a state's amplitudes, NumPy's `ifft` with `norm="ortho"`.
 
@@ -124,8 +128,7 @@ def qft(wires: WireList) -> Gates:
 
 
 def _as_hamiltonian(value: Any, what: str) -> Observable:
-    if not isinstance(value, Measurable):
-        raise TypeError(f"{what} must be one observable, such as a PauliSum, but got {value!r}.")
+    check_observable(value, what)
     hamiltonian = value.as_observable()
     check_in_range(hamiltonian.wires, MAX_CIRCUIT_WIRES, what)
     if any(2 in terms.form.array_ranks for terms in hamiltonian.terms):

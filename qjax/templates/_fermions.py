@@ -16,6 +16,7 @@ from qjax._circuit.repeat import repeat
 from qjax._circuit.values import as_reals, is_traced
 from qjax._circuit.wires import MAX_CIRCUIT_WIRES, Wires, as_count, as_width, as_wires
 from qjax.templates._arguments import WireList, as_angles, wire_list
+from qjax.templates._naming import drawn_by_name, named_excitation
 
 
 def excitations(electrons: int, orbitals: int) -> list[Wires]:
@@ -41,6 +42,7 @@ def _count_spin_down(orbitals: Wires) -> int:
     return sum(orbital % 2 for orbital in orbitals)
 
 
+@drawn_by_name
 def fermionic_excitation(
     angle: ArrayLike, orbitals: Sequence[int], wires: WireList | None = None
 ) -> Gates:
@@ -53,6 +55,10 @@ def fermionic_excitation(
     >>> int(qj.probs(qj.Circuit(3, gates)).argmax())
     1
     """
+    return _excitation(angle, orbitals, wires)
+
+
+def _excitation(angle: ArrayLike, orbitals: Sequence[int], wires: WireList | None) -> Gates:
     moved = as_wires(orbitals, "fermionic_excitation")
     on = wire_list(range(1 + max(moved, default=0)) if wires is None else wires, "an excitation")
     if len(moved) not in (2, 4) or list(moved) != sorted(moved) or moved[-1] >= len(on):
@@ -71,6 +77,7 @@ def fermionic_excitation(
     return [parity, DoubleExcitation(angle, ends), parity]
 
 
+@drawn_by_name
 def uccsd(
     weights: ArrayLike,
     wires: WireList,
@@ -95,11 +102,17 @@ def uccsd(
 
     def layer(row: Any) -> Gates:
         doubles_first = sorted(range(len(listed)), key=lambda index: -len(listed[index]))
+
+        def with_angles(each: Any) -> Gates:
+            return [
+                named_excitation(listed[index], _excitation(each[index], listed[index], on))
+                for index in doubles_first
+            ]
+
         if not is_traced(row):
-            each = jnp.unstack(row) if isinstance(row, jax.Array) else row
-            return [fermionic_excitation(each[index], listed[index], on) for index in doubles_first]
+            return with_angles(jnp.unstack(row) if isinstance(row, jax.Array) else row)
         # Each gate reads its angle in place, since a slice for each would be slow to compile.
-        gates = flatten([fermionic_excitation(0.0, listed[index], on) for index in doubles_first])
+        gates = flatten(with_angles([0.0] * len(listed)))
         return AngleLayout(gates).with_vector(row[np.array(doubles_first, int)])
 
     return [X(on[:electrons]), repeat(layer, angles) if angles.ndim == 2 else layer(angles)]
