@@ -38,10 +38,10 @@ def cos_sin(turns: Array) -> tuple[Array, Array]:
     quarters = jnp.rint(4 * turns)
     angle = (turns - quarters / 4) * (2 * math.pi)
     if angle.dtype == jnp.float32:
-        cos, sin, square = 1.0, 1.0, angle * angle
-        for power in range(10, 0, -2):  # Taylor series, by Horner's rule
-            cos = 1 - square * (1 / (power * (power - 1))) * cos
-            sin = 1 - square * (1 / (power * (power + 1))) * sin
+        cos, sin, square = 1 / math.factorial(10), 1 / math.factorial(11), angle * angle
+        for power in range(8, -1, -2):  # Taylor series, by Horner's rule
+            cos = 1 / math.factorial(power) - square * cos
+            sin = 1 / math.factorial(power + 1) - square * sin
         sin = angle * sin
     else:
         cos, sin = jnp.cos(angle), jnp.sin(angle)

@@ -35,6 +35,7 @@ class Target(NamedTuple):
     is_final: bool = False  # whether the code is being lowered, and will be transformed no more
     is_mapped: bool = False  # whether a `jax.vmap` is applied around the sweep
     is_portable: bool = False  # whether it is exported or for several platforms, so for any card
+    is_differentiated: bool = False  # whether the sweep is one of the two of a gradient
 
     def fence(self, arrays: Any) -> Any:
         """`arrays`, all finished before anything that uses one of them starts.

@@ -123,7 +123,7 @@ def evaluate(call: SweepCall, target: Target, *arguments: Array) -> list[Array]:
         )
     vmaps = call.inner + call.outer
     context = Context(
-        target._replace(is_mapped=bool(outer)),
+        target._replace(is_mapped=bool(outer), is_differentiated=call.role is not Role.VALUE),
         batch=tuple(axis.size for axis in inner),
         per_sample=tuple(any(vmap[i] for vmap in vmaps) for i in range(call.num_operands)),
         samples=samples,

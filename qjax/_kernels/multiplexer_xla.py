@@ -79,7 +79,7 @@ class _RoleAxes(NamedTuple):
         varying = "sb" if table.ndim > 1 else "s"
         return [size if role in varying else 1 for role, size in zip(self.roles, self.shape)]
 
-    def half_angle(self, table: Array, fence: Fence, reused: bool = False) -> tuple[Array, Array]:
+    def half_angle(self, table: Array, fence: Fence, reused: bool) -> tuple[Array, Array]:
         """The cosines and sines, folded like the state. Two loops read `reused` ones."""
         # `cos_sin` takes turns, and half of an angle t is t / 4π turns.
         cos, sin = cos_sin(table * (1 / (4 * math.pi)))
@@ -105,11 +105,16 @@ class _RoleAxes(NamedTuple):
 
 
 def xla_forward(
-    axes: str, roles: str, tables: Sequence[Array], state: Array, fence: Fence = no_fence
+    axes: str,
+    roles: str,
+    tables: Sequence[Array],
+    state: Array,
+    fence: Fence = no_fence,
+    is_differentiated: bool = False,
 ) -> Array:
     """If `roles` has no plane, `state` is complex and batches lead."""
     role_axes = _RoleAxes.of(roles, state)
-    half_angles = [role_axes.half_angle(table, fence) for table in tables]
+    half_angles = [role_axes.half_angle(table, fence, is_differentiated) for table in tables]
     rotated = role_axes.rotate(axes, half_angles, state)
     # A loop over the flat index would have to divide it by each axis, and could not vectorise.
     return fence(rotated).reshape(state.shape)
@@ -125,8 +130,7 @@ def xla_backward(
 ) -> tuple[Array, Array, list[Array]]:
     """The input of `xla_forward`, its cotangent and the tables' gradients, from the output's."""
     role_axes = _RoleAxes.of(roles, state)
-    # The gradients turn back through every rotation but the first.
-    half_angles = [role_axes.half_angle(table, fence, i > 0) for i, table in enumerate(tables)]
+    half_angles = [role_axes.half_angle(table, fence, reused=True) for table in tables]
     undo = functools.partial(role_axes.rotate, *inverted(axes, half_angles))
     dual = cotangent.conj()  # JAX holds a complex cotangent as its conjugate.
     before = fence(undo(state)).reshape(state.shape)

@@ -149,7 +149,8 @@ class MultiplexerStep(Step):
         return tables
 
     def forward(self, numbers: list[Array], state: Array, target: Target) -> Array:
-        return self._choose(kernels.forward, xla_forward, state, target)(numbers, state)
+        in_xla = functools.partial(xla_forward, is_differentiated=target.is_differentiated)
+        return self._choose(kernels.forward, in_xla, state, target)(numbers, state)
 
     def adjoint(
         self, numbers: list[Array], state: Array, cotangent: Array, target: Target
