@@ -7,6 +7,7 @@ from qjax._autodiff import primitive
 from qjax._backends.fused import evolve
 from qjax._backends.fused.checkpoints import count_kept
 from qjax._backends.fused.executable import Loop, StepTable
+from qjax._backends.fused.planner import search
 from qjax._backends.fused.planner.search import plan_segments
 
 
@@ -48,6 +49,8 @@ def reached(monkeypatch):
         return executable
 
     monkeypatch.setattr(evolve, "assemble", recording)
+    # These tests are small only to be quick, so they are planned as larger circuits would be.
+    monkeypatch.setattr(search, "MOST_REALS", 0)
     # A program that is already compiled would not be planned again, and nor should these be kept.
     _caching._functions.cache_clear()
     with jax.default_device(jax.devices("cpu")[0]):

@@ -80,7 +80,10 @@ def test_any_gates(n, count, batch, from_state, expected, reached):
     ],
 )
 def test_every_strategy(strategy, expected, reached, monkeypatch):
-    monkeypatch.setattr(search, "_strategies", lambda *_: [strategy])
+    def only_strategy(ops, wires, conditions, score):
+        return min([strategy], key=score)
+
+    monkeypatch.setattr(search, "best_strategy", only_strategy)
     rng = np.random.default_rng(strategy.width)
     check(oracle.random_specs(rng, 7, 40, 4), 7, rng)
     assert reached >= expected
