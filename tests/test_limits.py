@@ -94,7 +94,8 @@ def small_machine(monkeypatch):
 
 
 def _energy(angle, n=10, **options):
-    return qj.expval(chain(n, angle), sum(X(range(n))), **options)
+    # The S makes the state complex, where a real one would take half the memory.
+    return qj.expval(Circuit(n, [chain(n, angle).gates, qj.S(0)]), sum(X(range(n))), **options)
 
 
 def test_a_run_too_large_for_any_machine_is_refused():

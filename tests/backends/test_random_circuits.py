@@ -7,7 +7,7 @@ import pytest
 from scipy.linalg import block_diag
 
 import qjax as qj
-from qjax._backends.fused.planner import search
+from qjax._backends.fused.planner import search, segments
 from qjax._backends.fused.planner.bundling import Strategy
 from qjax._backends.fused.steps import STEP_KINDS
 from qjax._backends.fused.steps.rotation import RotationStep
@@ -84,6 +84,7 @@ def test_every_strategy(strategy, expected, reached, monkeypatch):
         return min([strategy], key=score)
 
     monkeypatch.setattr(search, "best_strategy", only_strategy)
+    monkeypatch.setattr(segments, "_LONGEST_UNROLLED", 1.5)
     rng = np.random.default_rng(strategy.width)
     check(oracle.random_specs(rng, 7, 40, 4), 7, rng)
     assert reached >= expected

@@ -63,9 +63,11 @@ def run_fused(
         planes = first = start.real if program.is_real else to_planes(start)
         if job.program.gates or program.from_zero:
             planes = run_rule(Evolve(program, job.precision), *operands, planes)
-        planes = require_memory(planes, job.readout.copies())
         final = FinalState(planes, program, split, first, operands)
-        return job.readout(final if job.readout.takes_real() else final.as_complex(), numbers)
+        if not job.readout.takes_real():
+            final = final.as_complex()
+        planes = require_memory(final.planes, job.readout.copies())
+        return job.readout(final._replace(planes=planes), numbers)
 
     return over_states(one_sample, start)
 

@@ -49,7 +49,9 @@ def plan_segments(program: LoweredProgram, conditions: Conditions) -> Sequence[S
     end = index_bits(program.wires, program.is_real)
 
     def plan_items(items: Sequence[Item], ending: Sequence[Op] = ()) -> _Plan:
-        product, items = split_product(items, conditions) if program.from_zero else (None, items)
+        product = None
+        if program.from_zero and conditions.reals(conditions.num_wires) > MOST_REALS:
+            product, items = split_product(items, conditions)
         groups = [product] if product else []
         for part in items, ending:
             held = [*start, *(wire for group in groups for wire in group.fresh)]
