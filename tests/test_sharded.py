@@ -179,7 +179,7 @@ def test_diagonal_gates_and_controls_on_global_wires_need_no_traffic():
         (4, [], lambda: make_mesh(3), "power of two"),
         (2, [], lambda: make_mesh(4), "Use 1 to 2 devices"),
         (34, [], lambda: make_mesh(8), "Use 16 to"),
-        (31, [], lambda: None, "Pass mesh="),
+        (31, [], lambda: None, "[Pp]ass mesh="),
         (4, [], jax.devices, "must be a jax.sharding.Mesh"),
         (5, qj.DoubleExcitation(0.1, (0, 1, 2, 3)), lambda: make_mesh(4), "fewer devices"),
     ],

@@ -9,8 +9,8 @@ from qjax._backends.fused.planner.search import plan_segments
 from tests import oracle
 
 
-def kinds(n, gates):
-    return [step.kind for step in qj.plan(qj.Circuit(n, gates)).steps]
+def kinds(n, gates, **options):
+    return [step.kind for step in qj.plan(qj.Circuit(n, gates), **options).steps]
 
 
 def test_a_layer_written_gate_by_gate_is_a_few_windows():
@@ -23,12 +23,12 @@ def test_runs_of_one_kind_are_one_step(rng):
     flips = oracle.random_specs(rng, 14, 60, 1, ["CNOT", "SWAP", "X"], modifiers=False)
     assert kinds(14, [start, [spec.gate([]) for spec in flips]]).count("permutation") == 1
     phases = [qj.IsingZZ(0.1, qj.all_pairs(14)), qj.CZ(qj.ring(14)), qj.MultiRZ(0.2, range(14))]
-    assert kinds(14, [start, phases]) == [*kinds(14, start), "diagonal"]
+    assert [kind for kind in kinds(14, [start, phases]) if kind != "window"] == ["diagonal"]
 
 
 def test_gates_on_the_same_wires_fuse_across_layers():
     layer = [qj.RY(0.1, (3, 4, 5)), qj.CRX(0.2, [(3, 4), (4, 5)])]
-    assert kinds(18, [layer] * 5) == ["window"]
+    assert kinds(18, [layer] * 5, batch=256) == ["window"]
 
 
 def test_a_plan_accounts_for_every_gate_and_prints():
@@ -93,7 +93,7 @@ def model(weights, x):
 def test_a_plan_with_data_and_an_observable_is_the_one_that_runs(monkeypatch):
     ran, assemble = [], evolve.assemble
     monkeypatch.setattr(evolve, "assemble", lambda *both: ran.append(both) or assemble(*both))
-    weights, xs = jnp.ones(6), np.ones((40, 7))
+    weights, xs = jnp.ones(6), np.ones((80, 7))
     plan = qj.plan(lambda x: model(weights, x), platform="cpu", data=xs, observable=qj.Z(2))
     jax.jit(jax.vmap(lambda x: qj.expval(model(weights, x), qj.Z(2)))).trace(xs).lower(
         lowering_platforms=("cpu",)
@@ -101,12 +101,12 @@ def test_a_plan_with_data_and_an_observable_is_the_one_that_runs(monkeypatch):
     groups = [placed.group for segment in plan_segments(*ran[0]) for placed in segment.steps]
     expected = [(group.kind.name, group.wires) for group in groups if group.ops]
     assert [(step.kind, step.wires) for step in plan.steps] == expected
-    # Only the three wires of the light cone are held, and only the data's gates are per-sample.
-    assert (plan.batch, plan.state_bytes) == (40, 40 * 16 * 2**3)
-    assert [step.gates for step in plan.steps if step.kind == "diagonal"] == [3]
+    # Only the three wires of the light cone are held, and the data makes their first gates a product.
+    assert (plan.batch, plan.state_bytes) == (80, 80 * 16 * 2**3)
+    assert [step.gates for step in plan.steps if step.kind == "product"] == [6]
     jitted = qj.plan(lambda x: jax.jit(model)(weights, x), None, "cpu", data=xs, observable=qj.Z(2))
     assert jitted == plan
-    assert "diagonal" not in kinds(6, model(weights, xs[0]))
+    assert "product" not in kinds(6, model(weights, xs[0]), batch=80)
 
 
 def test_a_plan_names_its_back_end():

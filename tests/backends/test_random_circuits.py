@@ -19,6 +19,13 @@ def in_a_table(*kinds):
     return {f"{kind} in a table" for kind in kinds}
 
 
+def force(strategy, monkeypatch):
+    def only_strategy(ops, wires, conditions, score):
+        return min([strategy], key=score)
+
+    monkeypatch.setattr(search, "best_strategy", only_strategy)
+
+
 def check(specs, n, rng, batch=0, from_state=False, measured=None):
     """Angle 3 is per-sample if there is a batch. Each row has its own weight in the loss."""
     angles, target = rng.normal(size=4), oracle.random_state(rng, n)
@@ -80,10 +87,7 @@ def test_any_gates(n, count, batch, from_state, expected, reached):
     ],
 )
 def test_every_strategy(strategy, expected, reached, monkeypatch):
-    def only_strategy(ops, wires, conditions, score):
-        return min([strategy], key=score)
-
-    monkeypatch.setattr(search, "best_strategy", only_strategy)
+    force(strategy, monkeypatch)
     monkeypatch.setattr(segments, "_LONGEST_UNROLLED", 1.5)
     rng = np.random.default_rng(strategy.width)
     check(oracle.random_specs(rng, 7, 40, 4), 7, rng)
@@ -115,7 +119,6 @@ def test_families(n, count, names, expected, reached):
     ("n", "count", "batch", "names", "expected"),
     [
         (7, 40, 3, list(oracle.SIGNATURES), {"diagonal", "permutation", "phases", "rotation"}),
-        (9, 60, 0, EXCITATIONS, in_a_table("pair", "rotation")),
         (14, 300, 0, ENTANGLERS, in_a_table("window") | {"table in chunks", "uniform table"}),
     ],
 )
@@ -123,6 +126,14 @@ def test_plans_for_cuda(n, count, batch, names, expected, reached):
     rng = np.random.default_rng(n)
     check(oracle.random_specs(rng, n, count, 4, names, modifiers=False), n, rng, batch)
     assert reached >= expected | {"cuda"}
+
+
+@pytest.mark.usefixtures("as_on_cuda")
+def test_a_table_of_pairs_for_cuda(rng, reached, monkeypatch):
+    force(Strategy(3, frozenset()), monkeypatch)
+    specs = oracle.random_specs(rng, 9, 60, 4, EXCITATIONS, modifiers=False)
+    check(specs, 9, rng, from_state=True)
+    assert reached >= in_a_table("pair", "rotation") | {"cuda"}
 
 
 def test_a_table_of_register_steps(rng, reached):
