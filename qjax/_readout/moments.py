@@ -83,7 +83,7 @@ class Means(_OfObservables):
             def apply(planes: Array, numbers: Numbers) -> Array:
                 return image(state._replace(planes=planes), observable, numbers)
 
-            return _own_overlap(apply, planes, numbers)
+            return own_overlap(apply, planes, numbers)
 
         for own, found in read_each(state, others, numbers, lambda x: _dot(planes, x), read_one):
             values = values.at[own].add(found)
@@ -103,12 +103,12 @@ def _dot(left: Array, right: Array) -> Array:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _own_overlap(apply: Callable[[Array, Numbers], Array], planes: Array, numbers: Any) -> Array:
+def own_overlap(apply: Callable[[Array, Numbers], Array], planes: Array, numbers: Any) -> Array:
     """This device's share of `⟨ψ|Hψ⟩`."""
     return _dot(planes, apply(planes, numbers))
 
 
-@functools.partial(_own_overlap.defjvp, symbolic_zeros=True)
+@functools.partial(own_overlap.defjvp, symbolic_zeros=True)
 def _own_overlap_jvp(apply: Callable[[Array, Numbers], Array], primals: Any, tangents: Any) -> Any:
     """Summed over the devices, `⟨ψ|H dψ⟩` equals `⟨dψ|Hψ⟩`, which needs H only once."""
     planes, numbers = primals

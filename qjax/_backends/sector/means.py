@@ -26,7 +26,7 @@ from qjax._backends.sector.operators import (
 )
 from qjax._backends.sector.recognise import MOST_FLIPS, MOST_WIDE_TESTS
 from qjax._backends.sector.tiles import diagonal_tables
-from qjax._readout.moments import Means, _own_overlap
+from qjax._readout.moments import Means, own_overlap
 from qjax._readout.observables import Numbers
 
 
@@ -223,7 +223,7 @@ class SectorMeans:
             if any(self._blocks):
                 state = with_signs(self._sector, split.gauge, state)
                 if count == 1:
-                    values += _own_overlap(self._image, state, weights)
+                    values += own_overlap(self._image, state, weights)
                 else:
                     means += run_rule(_WordMeans(self._image, len(weights)), state)
             if count == 1:
