@@ -222,9 +222,12 @@ def probs(
     """
     simulation = check_source(source, initial, dtype, precision, mesh)
     outputs = measured_outputs(wires, simulation.circuit.num_wires)
-    if len(outputs) > MAX_CIRCUIT_WIRES:
+    has_bits = any(isinstance(output, str) for output in outputs)
+    # Wires alone meet their back end's limit, but one wire may hold any number of bits.
+    most_outputs = MAX_WIRES if mesh is None else MAX_CIRCUIT_WIRES
+    if has_bits and len(outputs) > most_outputs:
         raise ValueError(
-            f"probs takes at most {MAX_CIRCUIT_WIRES} wires and bits, but got {len(outputs)}. "
+            f"probs takes at most {most_outputs} wires and bits, but got {len(outputs)}. "
             "Use sample for more."
         )
     if key is not None and trajectories is None:

@@ -116,3 +116,10 @@ def test_counts_checks_every_row():
     bits[-1, 0] = -1
     with pytest.raises(ValueError, match="bits 0 and 1"):
         qj.counts(bits)
+
+
+def test_the_probabilities_of_too_many_bits_are_refused():
+    names = [f"bit{index}" for index in range(31)]
+    circuit = qj.Circuit(1, [qj.H(0), *(qj.Measure(0, name) for name in names)])
+    with pytest.raises(ValueError, match="at most 30 wires and bits, but got 31"):
+        qj.probs(circuit, names)
