@@ -181,5 +181,10 @@ def test_templates_are_drawn_by_name_and_can_be_opened():
     assert texts(network)[4:] == ["qcnn"]
     opened = [*["conv1"] * 3, "Rot", "Rot", "conv2", "Rot"]
     assert texts(network, expand=1, angles=False)[4:] == opened
-    molecule = qj.Circuit(4, qj.templates.uccsd(np.ones(3), range(4), 2))
-    assert texts(molecule, expand=1)[4:] == ["X", "X", "0,1→2,3", "0→2", "1→3"]
+
+    def check_molecule(weights):
+        molecule = qj.Circuit(4, qj.templates.uccsd(weights, range(4), 2))
+        assert texts(molecule, expand=1)[4:] == ["X", "X", "0,1→2,3", "0→2", "1→3"]
+
+    check_molecule(np.ones(3))
+    jax.eval_shape(check_molecule, np.ones(3))
