@@ -16,7 +16,7 @@ from qiskit.quantum_info import SparsePauliOp, Statevector
 
 import qjax as qj
 from qjax._backends import choice
-from qjax._backends.sector import backend
+from qjax._backends.sector import backend, recognise
 from tests import oracle
 from tests.oracle import Spec, close
 
@@ -220,6 +220,13 @@ def test_rotations_that_do_not_commute_are_not_joined(in_sector):
     circuit = qj.Circuit(3, [qj.X(0), qj.IsingXX(angle, pairs), qj.IsingYY(angle, pairs)])
     job, _ = choice.Simulation(circuit, None, np.dtype(complex)).job(backend.Marginals((0,)))
     assert not backend.SectorBackend().suits(job)
+
+
+def test_a_loop_before_a_gate_of_another_kind_is_not_unrolled(monkeypatch):
+    monkeypatch.delattr(recognise, "unroll")
+    hops = qj.repeat(lambda angle: qj.IsingXY(angle, qj.chain(40)), np.ones(20_000))
+    with pytest.raises(ValueError, match="at most 30 can be indexed"):
+        qj.probs(qj.Circuit(40, [qj.X(0), hops, qj.H(0)]), 0)
 
 
 def test_pennylane_templates(in_sector, rng):

@@ -65,8 +65,8 @@ class SectorBackend:
         return plan is not None and (job.program.num_wires > MAX_WIRES or plan.pays())
 
     def check_limits(self, job: Job) -> None:
-        plan, most_bytes = _suited_plan(job), _LARGEST_TABLES
-        fix = "Use fewer particles"
+        """Only a job of over `MAX_WIRES` wires can fail, as `pays` leaves others to be fused."""
+        plan, fix = _suited_plan(job), "Use fewer particles"
         if plan.sector.size > _MOST_AMPLITUDES:
             reason = f"that has {plan.sector.size:.2g} states, of at most {_MOST_AMPLITUDES:.2g}"
         elif len(plan.expanded_wires) > MAX_WIRES:
@@ -74,8 +74,8 @@ class SectorBackend:
             fix = (
                 f"Use sample, probs of at most {MAX_WIRES} wires, or an exact expval of Pauli words"
             )
-        elif (needed := plan.table_bytes()) > most_bytes:
-            reason = f"its tables take {needed / 2**30:.1f} GiB, of at most {most_bytes / 2**30:g}"
+        elif (needed := plan.table_bytes()) > _LARGEST_TABLES:
+            reason = f"its tables take {needed / 2**30:.1f} GiB, of at most {_LARGEST_TABLES >> 30}"
         else:
             return
         raise ValueError(
@@ -179,6 +179,7 @@ class _Plan:
         wide, num_wires = len(self.excitations) - narrow, len(self.lowered.wires)
         whole = cost.whole_state_time(num_wires, self.planes, narrow, wide, passes)
         own = self.planes * layout_time(self.sector, self.layout, cost.CPU)
+        # Sorting an observable's words is slow, and is skipped if even a free readout would lose.
         if own > whole + self._whole_readout_time:
             return False
         if self.means:

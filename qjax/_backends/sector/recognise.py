@@ -2,13 +2,13 @@
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from qjax._backends.sector.frame import Frame, Move, Term, bits_of
 from qjax._circuit.actions import Constant, Rotation
 from qjax._circuit.wires import Wires
-from qjax._program.operations import Item, Op, unroll
+from qjax._program.operations import Item, Op, all_ops, unroll
 from qjax._program.program import Ref
 
 MOST_FLIPS = 8  # of one gate or word, whose every pattern of bits is looked at
@@ -43,8 +43,11 @@ class _NotConserving(Exception):
     pass
 
 
-def recognise(items: Iterable[Item], num_wires: int) -> Conserving | None:
+def recognise(items: Sequence[Item], num_wires: int) -> Conserving | None:
     """It stops at the first gate that does not fit, which in most circuits is the first of all."""
+    # This spares unrolling a long loop only to find an H after it.
+    if not all(type(op.action) is Rotation or _is_permutation(op) for op in all_ops(items)):
+        return None
     reader = _Reader(num_wires)
     try:
         for op in unroll(items):
@@ -69,11 +72,11 @@ class _Reader:
     def read(self, op: Op) -> None:
         self.gates += op.gates
         action = op.action
-        if type(action) is Constant and action.flips:
+        if isinstance(action, Constant):
             self._read_permutation(action, op.wires)
-        elif type(action) is not Rotation:
-            raise _NotConserving
-        elif _is_z_or_cz(action):
+            return
+        assert isinstance(action, Rotation), "`recognise` has refused every other action."
+        if _is_z_or_cz(action):
             self.frame.add_cz(op.wires[0], op.wires[-1])
         else:
             self._read_rotation(action.terms, op.wires, op.ref)
@@ -95,6 +98,7 @@ class _Reader:
             if not sources or action.controls == "0":
                 self.frame.add_x(target)
             if not sources:
+                # Until a rotation moves a bit, an X only says whether it starts with a particle.
                 self.occupied ^= self.frame.flips[target] & ~self.moved
 
     def _read_rotation(
@@ -112,10 +116,12 @@ class _Reader:
         if flip.bit_count() % 2 or flip.bit_count() > MOST_FLIPS:
             raise _NotConserving
         if flip in self.unfinished:
+            # Only one reference proves two angles equal, as their values are not seen here.
             earlier_ref, earlier = self.unfinished.pop(flip)
             if earlier_ref != ref:
                 raise _NotConserving
             terms = earlier + terms
+        # A waiting rotation will run with its other half, so it must be able to pass this one.
         if not all(_commute(terms, others) for _, others in self.unfinished.values()):
             raise _NotConserving
         self.moved |= flip
@@ -132,6 +138,10 @@ class _Reader:
     def _add(self, move: Move, rate: float, is_imaginary: bool, ref: Ref | None) -> None:
         self.steps.append(Step(move, rate, is_imaginary, ref, self.gates))
         self.gates = 0
+
+
+def _is_permutation(op: Op) -> bool:
+    return type(op.action) is Constant and bool(op.action.flips)
 
 
 def _is_z_or_cz(action: Rotation) -> bool:

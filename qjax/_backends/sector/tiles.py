@@ -212,6 +212,7 @@ def build_tables(
             (diagonals.setdefault(steps[n].move, len(diagonals)), n) for n in level.phases
         ]
         if level.phases:
+            # The level's tiles wait for the round that holds the last of its phases.
             rounds = math.ceil(len(all_phases) / layout.phases) - 1
             all_tiles += [padding] * (rounds * layout.tiles - len(all_tiles))
         all_tiles += [(tile, n) for n in level.excitations for tile in cutter.tiles(steps[n].move)]
