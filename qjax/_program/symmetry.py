@@ -29,21 +29,12 @@ def tapered(items: Sequence[Item]) -> Tapered | None:
     hadamards, rest = _split_hadamards(items)
     ops = list(all_ops(rest))
     wires = tuple(sorted({wire for op in all_ops(items) for wire in op.wires}))
-    letter = "X" if hadamards else "Z"
-    if len(hadamards) not in (0, len(wires)) or not all(_commutes(op, letter) for op in ops):
+    if len(wires) < 2 or len(hadamards) not in (0, len(wires)):
         return None
-
-    # A word with that letter on the tapered wire gains it on all the others, and becomes slow.
-    widened = Counter(dict.fromkeys(wires, 0))
-    for op in ops:
-        assert isinstance(op.action, Rotation)
-        for position, wire in enumerate(op.wires):
-            letters = {word[position] for _, word in op.action.terms}
-            if letters & {"0", "1"}:
-                widened[wire] += len(ops) + 1
-            widened[wire] += bool(letters & {letter, "Y"})
-    gone = min(reversed(wires), key=widened.__getitem__)
-    if widened[gone] > len(ops) or len(wires) < 2:
+    letter = "X" if hadamards else "Z"
+    if not all(_commutes(op, letter) and not _may_cancel(op, wires) for op in ops):
+        return None
+    if (gone := _cheapest_wire(ops, letter, wires)) is None:
         return None
 
     others = [wire for wire in wires if wire != gone]
@@ -78,7 +69,29 @@ def _commutes(op: Op, letter: str) -> bool:
     return True
 
 
+def _may_cancel(op: Op, wires: Wires) -> bool:
+    """Two words on all the wires may differ by the symmetry, and then leave a generator of zero."""
+    return len(op.wires) == len(wires) and isinstance(op.action, Rotation) and len(op.action.terms) > 1
+
+
+def _cheapest_wire(ops: Sequence[Op], letter: str, wires: Wires) -> int | None:
+    """The wire to leave out. One that has a projector on it must stay."""
+    # A word with `letter` or Y on that wire gains `letter` on all the others, and becomes slow.
+    widened: Counter[int] = Counter()
+    projected = set()
+    for op in ops:
+        assert isinstance(op.action, Rotation)
+        for position, wire in enumerate(op.wires):
+            letters = {word[position] for _, word in op.action.terms}
+            widened[wire] += bool(letters & {letter, "Y"})
+            if letters & {"0", "1"}:
+                projected.add(wire)
+    options = [wire for wire in reversed(wires) if wire not in projected]
+    return min(options, key=widened.__getitem__, default=None)
+
+
 def _without_wire(item: Item, gone: int, letter: str, wires: Wires) -> Item:
+    """`item` on the other wires. An X or Z that is left on `gone` is absorbed by the ending."""
     if isinstance(item, OpLoop):
         body = tuple(_without_wire(each, gone, letter, wires) for each in item.body)
         return item._replace(body=body)
