@@ -104,11 +104,26 @@ def _cut(groups: Sequence[Group], conditions: Conditions) -> list[tuple[list[int
     """The indices of each segment's groups, and whether it is a table."""
     in_table = _in_tables(groups) if _needs_tables(groups, conditions) else set()
 
-    def key(index: int) -> tuple[bool, int | None]:
-        return index in in_table, index if groups[index].loop else None
+    # A segment's matrices are built as one stack, so its windows are all real or all complex.
+    are_real = _reality_of_windows(groups)
+
+    def key(index: int) -> tuple[bool, bool, int | None]:
+        return index in in_table, are_real[index], index if groups[index].loop else None
 
     runs = itertools.groupby(range(len(groups)), key)
-    return [(list(indices), is_table) for (is_table, _), indices in runs]
+    return [(list(indices), is_table) for (is_table, *_), indices in runs]
+
+
+def _reality_of_windows(groups: Sequence[Group]) -> list[bool]:
+    """For each group, whether the next window is real. After the last, it stays as that one."""
+    found: list[bool] = []
+    is_real = False
+    for index, group in enumerate(groups):
+        if group.kind is WindowStep:
+            is_real = group.is_real
+        if group.kind is WindowStep or group.loop or index == len(groups) - 1:
+            found += [is_real] * (index + 1 - len(found))
+    return found
 
 
 def _needs_tables(groups: Sequence[Group], conditions: Conditions) -> bool:

@@ -76,16 +76,24 @@ def _constant_row(action: Constant, wires: Wires, order: Wires) -> _Row:
     return _Row(matrix.diagonal()[own], off_diagonal[own, other[own]], index ^ flips)
 
 
+def _lost_scale(row: _Row, dtype: np.dtype) -> float:
+    """What restores the norm, if rounding to `dtype` scales every amplitude alike, as for H."""
+    kept, turned = (each.astype(dtype).astype(float) for each in (row.kept, row.turned))
+    norms = np.hypot(kept, turned)
+    return 1 / norms[0] if np.all(norms == norms[0]) else 1.0
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class SequenceStep(Step):
     """A scan over the gates. It builds no matrix, and so it also compiles soonest."""
 
     rows: _Row  # stacked, for each distinct gate
-    row_numbers: HostArray  # The rest have an entry for each gate.
+    row_numbers: HostArray  # This and the next three have an entry for each gate.
     has_angle: HostArray
     inverse_signs: HostArray  # of the sine: -1 for a rotation, 1 for a gate that undoes itself
     speeds: Speeds
+    scale: HostArray  # of the result, since the gates' roundings would otherwise add up
 
     name: ClassVar[str] = "sequence"
     compile_time: ClassVar[float] = 0.25
@@ -120,12 +128,14 @@ class SequenceStep(Step):
                 )
             rows.append(row)
         kept, turned, partners = map(np.stack, zip(*rows))
+        scales = np.array([_lost_scale(row, dtype) for row in rows])
         return cls(
             _Row(kept.astype(dtype), turned.astype(dtype), partners.astype(np.uint32)),
             np.array(row_numbers, np.uint32),
             speeds[row_numbers] > 0,
             np.array([1 if isinstance(op.action, Constant) else -1 for op in ops], dtype),
             speeds_by_pool(angle_reads(ops, conditions), speeds[row_numbers]),
+            np.array(scales[row_numbers].prod(), dtype),
         )
 
     @classmethod
@@ -141,7 +151,7 @@ class SequenceStep(Step):
             return _apply(self._row(number), cos, sin, state), None
 
         gates = self.row_numbers, *self._cos_sin(numbers, target)
-        return lax.scan(run_gate, state, gates)[0]
+        return self.scale * lax.scan(run_gate, state, gates)[0]
 
     def adjoint(self, numbers: Array, state: Array, cotangent: Array, target: Target) -> Undone:
         def undo_gate(pair: tuple[Array, Array], gate: Any) -> tuple[Any, Array]:
@@ -155,7 +165,7 @@ class SequenceStep(Step):
         cos, sin = self._cos_sin(numbers, target)
         gates = self.row_numbers, cos, trailing(self.inverse_signs, sin.ndim) * sin
         (before, carried), gradients = lax.scan(undo_gate, (state, cotangent), gates, reverse=True)
-        return Undone(before, carried, lambda: gradients)
+        return Undone(self.scale * before, self.scale * carried, lambda: gradients)
 
     def _cos_sin(self, angles: Array, target: Target) -> tuple[Array, Array]:
         has_angle = trailing(self.has_angle, angles.ndim)
