@@ -3,8 +3,12 @@
 import functools
 import math
 
+import numpy as np
+
 from qjax._circuit.actions import Constant, Rotation
 from qjax._program.operations import AnyAction
+
+HADAMARD = Constant.of(np.sqrt(0.5) * np.array([[1, 1], [1, -1]]))
 
 
 @functools.lru_cache(maxsize=1 << 12)

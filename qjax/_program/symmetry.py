@@ -8,14 +8,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from qjax._circuit.actions import LETTERS, Constant, Rotation
 from qjax._circuit.wires import Wires
 from qjax._circuit.words import make_word, multiply_words
 from qjax._program.operations import Item, Op, OpLoop, all_ops
+from qjax._program.real_gates import HADAMARD
 
-_HADAMARD = Constant.of(np.sqrt(0.5) * np.array([[1, 1], [1, -1]]))
 _CNOT = Constant.of(LETTERS["X"], flips=((0,),)).controlled("1")
 
 
@@ -49,7 +47,7 @@ def _split_hadamards(items: Sequence[Item]) -> tuple[dict[int, Op], list[Item]]:
     """Each H that is the first gate on its wire, and the other items."""
     hadamards, rest, used = {}, [], set()
     for item in items:
-        if isinstance(item, Op) and item.action == _HADAMARD and used.isdisjoint(item.wires):
+        if isinstance(item, Op) and item.action == HADAMARD and used.isdisjoint(item.wires):
             hadamards[item.wires[0]] = item
         else:
             rest.append(item)

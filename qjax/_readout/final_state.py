@@ -20,9 +20,7 @@ from qjax._sharding.split import Split
 class FinalState(NamedTuple):
     """One sample's state, or one device's part of it. A whole state has no global wires."""
 
-    planes: (
-        Array  # the real parts of the amplitudes, then the imaginary parts unless `program` is real
-    )
+    planes: Array  # the amplitudes' real parts, then any imaginary parts: a real program has none
     program: LoweredProgram  # which made it
     split: Split
     start: Array  # the planes that `program` started from

@@ -26,7 +26,7 @@ _WEIGHTS, _STATE = 0, 1  # the operands of each rule
 
 @dataclass(frozen=True)
 class WordSum:
-    """Words on a state whose index has `bits`. Its rules take a weight for each word, and then the state."""
+    """Words on a state whose index has `bits`. Its rules take their weights, and then the state."""
 
     bits: Wires
     words: tuple[Word, ...]

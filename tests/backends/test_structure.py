@@ -125,14 +125,16 @@ def test_product_of_per_sample_gates(names, paths, rng):
 )
 def test_sequence(names, batch, monkeypatch, paths, rng):
     force_sequences(monkeypatch)
-    check(on_each("H", 4) + oracle.random_specs(rng, 4, 20, 4, names), 4, rng, batch)
+    # With an odd number at first, the other gates run between a pair of Hadamards.
+    specs = on_each("H", 3) + oracle.random_specs(rng, 4, 20, 4, names) + on_each("H", 2)
+    check(specs, 4, rng, batch)
     assert "sequence" in paths
 
 
 @pytest.mark.single
-def test_hadamards_in_a_sequence_keep_the_norm(monkeypatch, paths):
+def test_hadamards_in_a_sequence_keep_the_norm(monkeypatch, paths, rng):
     force_sequences(monkeypatch)
-    gates = [qj.RY(0.3, 0), *[qj.H([0, 1]), qj.CNOT((0, 1)), qj.S(1)] * 1000]
+    gates = [[qj.H([0, 1]), qj.CNOT((0, 1)), qj.RY(t, 0)] for t in rng.normal(size=1000)]
     close(np.linalg.norm(qj.state(qj.Circuit(2, gates))), 1, 1e-5)
     assert "sequence" in paths
 

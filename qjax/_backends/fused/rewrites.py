@@ -1,4 +1,4 @@
-"""What a program's structure allows before it is planned: a smaller state, or a real one."""
+"""What a program's structure allows before it is planned: a state with no imaginary parts."""
 
 import dataclasses
 
@@ -13,6 +13,7 @@ _NARROWEST_WINDOW = 3  # wires
 
 @kept_with_first_argument
 def simplified(program: LoweredProgram) -> LoweredProgram:
+    """`program`, marked as real if it takes |0…0⟩ through real gates alone."""
     if program.from_zero and all(map(_runs_on_real_states, all_ops(program.items))):
         return dataclasses.replace(program, is_real=True)
     return program

@@ -26,7 +26,8 @@ from qjax._program.program import Ref
 class WindowRecipe(NamedTuple):
     """The factors of a window's matrix. Stacked, each array has an axis of windows in front."""
 
-    runs: HostArray  # (blocks, wires, length, 3, 2, 2): A, B and C of each rotation; real if the window is
+    # The runs are real if the window is.
+    runs: HostArray  # (blocks, wires, length, 3, 2, 2): A, B and C of each rotation
     gates: HostArray  # (blocks, parts, size, size), as real matrices
     frequencies: HostArray  # (blocks, wires * length + 1): of each rotation, then of the gate
     operators: dict[Pool, HostArray]  # (blocks,): 1 for the matrix read, -1 for its dagger, or 0
@@ -171,9 +172,8 @@ def window_recipes(
             _fill_orders(recipe.orders, window, blocks, width)
     if is_real:
         return recipes._replace(runs=recipes.runs.real.astype(dtype)), all_reads
-    return recipes._replace(
-        runs=recipes.runs.astype(np.result_type(dtype, np.complex64))
-    ), all_reads
+    complex_dtype = np.result_type(dtype, np.complex64)
+    return recipes._replace(runs=recipes.runs.astype(complex_dtype)), all_reads
 
 
 def _identities(

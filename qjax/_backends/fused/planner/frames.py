@@ -13,17 +13,16 @@ import numpy as np
 
 from qjax._circuit.actions import NO_BASIS, Constant, Rotation
 from qjax._program.operations import AnyAction, Op
-from qjax._program.real_gates import is_real
+from qjax._program.real_gates import HADAMARD, is_real
 
-_HADAMARD = Constant.of(np.array([[1, 1], [1, -1]]) * np.sqrt(0.5))
 _S_DAGGER = Rotation(((-math.pi / 2, "1"),), fixed=True)
 
 # A frame is named by its gates, in time order.
-_GATES = {"s": _S_DAGGER, "h": _HADAMARD}
+_GATES = {"s": _S_DAGGER, "h": HADAMARD}
 _INVERSES = {name: gate.inverted() for name, gate in _GATES.items()}
 _FRAME_INTO_Z = {"X": "h", "Y": "sh"}
 
-INTO_Z = {"X": _HADAMARD, "Y": Constant.of(_HADAMARD.target @ np.diag([1, -1j]))}
+INTO_Z = {"X": HADAMARD, "Y": Constant.of(HADAMARD.target @ np.diag([1, -1j]))}
 
 
 @functools.lru_cache(maxsize=1 << 12)

@@ -1,6 +1,7 @@
 """Gates one at a time in a tight loop, for a state smaller than a window's matrix would be."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from qjax._arrays.indexing import shifts
-from qjax._arrays.planes import trailing, unbatched_like
+from qjax._arrays.planes import PLANE, trailing, unbatched_like
 from qjax._arrays.signs import real_word
 from qjax._arrays.xla import Target, take_rows
 from qjax._backends.fused.angle_table import Speeds, angle_reads, joined_angles, speeds_by_pool
@@ -20,8 +21,8 @@ from qjax._backends.fused.steps.step import PlacedGroup, Step, Undone
 from qjax._circuit.actions import Constant, Rotation
 from qjax._circuit.wires import Wires
 from qjax._circuit.words import signed
-from qjax._program.operations import AnyAction, Op
-from qjax._program.real_gates import is_real
+from qjax._program.operations import Op
+from qjax._program.real_gates import HADAMARD, is_real
 
 MOST_REALS = 1 << 10  # of the batch's states, past which windows always win
 _LAUNCHES = 1.2  # for each gate of a gradient. Those of a loop are cheap, and some fuse.
@@ -46,13 +47,11 @@ def _is_symmetric_pairing(action: Constant) -> bool:
     return is_real(action) and np.array_equal(matrix, matrix.T) and others.max() <= 1
 
 
-def _rotation_row(
-    action: Rotation, wires: Wires, order: Wires, has_plane: bool
-) -> tuple[_Row, float]:
+def _rotation_row(action: Rotation, wires: Wires, order: Wires) -> tuple[_Row, float]:
     """The row, and the speed of its angle."""
     index, shift = np.arange(1 << len(order)), shifts(order)
     # With no PLANE, a diagonal gate is a sign, which is the cosine of its phase.
-    times_i, speeds, flip = has_plane or not action.is_diagonal, np.zeros(len(index)), 0
+    times_i, speeds, flip = PLANE in order or not action.is_diagonal, np.zeros(len(index)), 0
     for speed, letters in action.terms:
         sign, (flip, signs, tested, value, _) = real_word(zip(wires, letters), shift, times_i)
         speeds += signed(sign * speed, index, signs, tested, value, np)
@@ -64,23 +63,27 @@ def _rotation_row(
     return _Row(1 - turned**2, turned, index ^ flip), fastest
 
 
-def _constant_row(action: Constant, wires: Wires, order: Wires) -> _Row:
+def _constant_row(matrix: np.ndarray, wires: Wires, order: Wires) -> _Row:
     index, shift = np.arange(1 << len(order)), shifts(order)
-    matrix, places = action.parts[0].real, np.array([shift[wire] for wire in reversed(wires)])
+    places = np.array([shift[wire] for wire in reversed(wires)])
     own = (index[:, None] >> places & 1) @ (1 << np.arange(len(wires)))
     off_diagonal = matrix - np.diag(matrix.diagonal())
-    other = np.where(
-        off_diagonal.any(axis=1), np.abs(off_diagonal).argmax(axis=1), range(len(matrix))
-    )
+    mixes = off_diagonal.any(axis=1)
+    other = np.where(mixes, np.abs(off_diagonal).argmax(axis=1), range(len(matrix)))
     flips = ((own ^ other[own])[:, None] >> np.arange(len(wires)) & 1) @ (1 << places)
     return _Row(matrix.diagonal()[own], off_diagonal[own, other[own]], index ^ flips)
 
 
-def _lost_scale(row: _Row, dtype: np.dtype) -> float:
-    """What restores the norm, if rounding to `dtype` scales every amplitude alike, as for H."""
-    kept, turned = (each.astype(dtype).astype(float) for each in (row.kept, row.turned))
-    norms = np.hypot(kept, turned)
-    return 1 / norms[0] if np.all(norms == norms[0]) else 1.0
+def _hadamard_scales(ops: Sequence[Op]) -> np.ndarray:
+    """For each gate, √2 and 1/√2 on pairs of Hadamards, which makes their entries exact, or 1.
+
+    Rounded to float32, each would shrink the state by the same small factor, and that adds up.
+    """
+    found = [index for index, op in enumerate(ops) if op.action == HADAMARD]
+    scales = np.ones(len(ops))
+    for first, second in zip(found[::2], found[1::2]):
+        scales[first], scales[second] = np.sqrt(2), np.sqrt(0.5)
+    return scales
 
 
 @jax.tree_util.register_dataclass
@@ -89,11 +92,11 @@ class SequenceStep(Step):
     """A scan over the gates. It builds no matrix, and so it also compiles soonest."""
 
     rows: _Row  # stacked, for each distinct gate
-    row_numbers: HostArray  # This and the next three have an entry for each gate.
+    row_numbers: HostArray  # The rest have an entry for each gate.
     has_angle: HostArray
     inverse_signs: HostArray  # of the sine: -1 for a rotation, 1 for a gate that undoes itself
+    gradient_factors: HostArray  # 2 between a pair of Hadamards, which halves the product λψ, or 1
     speeds: Speeds
-    scale: HostArray  # of the result, since the gates' roundings would otherwise add up
 
     name: ClassVar[str] = "sequence"
     compile_time: ClassVar[float] = 0.25
@@ -115,27 +118,26 @@ class SequenceStep(Step):
     @classmethod
     def build(cls, placed: PlacedGroup, conditions: Conditions, in_table: bool) -> Self:
         ops, dtype = placed.group.ops, conditions.real_dtype
-        numbers: dict[tuple[AnyAction, Wires], int] = {}
-        row_numbers = [numbers.setdefault((op.action, op.wires), len(numbers)) for op in ops]
+        scales = _hadamard_scales(ops)
+        gates = [(op.action, op.wires, scale) for op, scale in zip(ops, scales)]
+        numbers = {gate: number for number, gate in enumerate(dict.fromkeys(gates))}
+        row_numbers = [numbers[gate] for gate in gates]
         rows, speeds = [], np.zeros(len(numbers), dtype)
-        for (action, wires), number in numbers.items():
+        for (action, wires, scale), number in numbers.items():
             if isinstance(action, Constant):
-                row = _constant_row(action, wires, placed.order)
+                row = _constant_row(scale * action.parts[0].real, wires, placed.order)
             else:
                 assert isinstance(action, Rotation)
-                row, speeds[number] = _rotation_row(
-                    action, wires, placed.order, not conditions.is_real
-                )
+                row, speeds[number] = _rotation_row(action, wires, placed.order)
             rows.append(row)
         kept, turned, partners = map(np.stack, zip(*rows))
-        scales = np.array([_lost_scale(row, dtype) for row in rows])
         return cls(
             _Row(kept.astype(dtype), turned.astype(dtype), partners.astype(np.uint32)),
             np.array(row_numbers, np.uint32),
             speeds[row_numbers] > 0,
             np.array([1 if isinstance(op.action, Constant) else -1 for op in ops], dtype),
+            np.rint(np.cumprod(scales) ** 2).astype(dtype),
             speeds_by_pool(angle_reads(ops, conditions), speeds[row_numbers]),
-            np.array(scales[row_numbers].prod(), dtype),
         )
 
     @classmethod
@@ -151,7 +153,7 @@ class SequenceStep(Step):
             return _apply(self._row(number), cos, sin, state), None
 
         gates = self.row_numbers, *self._cos_sin(numbers, target)
-        return self.scale * lax.scan(run_gate, state, gates)[0]
+        return lax.scan(run_gate, state, gates)[0]
 
     def adjoint(self, numbers: Array, state: Array, cotangent: Array, target: Target) -> Undone:
         def undo_gate(pair: tuple[Array, Array], gate: Any) -> tuple[Any, Array]:
@@ -165,7 +167,8 @@ class SequenceStep(Step):
         cos, sin = self._cos_sin(numbers, target)
         gates = self.row_numbers, cos, trailing(self.inverse_signs, sin.ndim) * sin
         (before, carried), gradients = lax.scan(undo_gate, (state, cotangent), gates, reverse=True)
-        return Undone(self.scale * before, self.scale * carried, lambda: gradients)
+        factors = trailing(self.gradient_factors, gradients.ndim)
+        return Undone(before, carried, lambda: factors * gradients)
 
     def _cos_sin(self, angles: Array, target: Target) -> tuple[Array, Array]:
         has_angle = trailing(self.has_angle, angles.ndim)
