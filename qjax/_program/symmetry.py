@@ -69,7 +69,9 @@ def _commutes(op: Op, letter: str) -> bool:
 
 def _may_cancel(op: Op, wires: Wires) -> bool:
     """Two words on all the wires may differ by the symmetry, and then leave a generator of zero."""
-    return len(op.wires) == len(wires) and isinstance(op.action, Rotation) and len(op.action.terms) > 1
+    return (
+        len(op.wires) == len(wires) and isinstance(op.action, Rotation) and len(op.action.terms) > 1
+    )
 
 
 def _cheapest_wire(ops: Sequence[Op], letter: str, wires: Wires) -> int | None:

@@ -171,7 +171,9 @@ def test_tapering_by_z_in_a_loop(monkeypatch, paths, rng):
     assert paths >= {"tapered", "loop in chunks"}
 
 
-@pytest.mark.parametrize("specs", [[], [Spec("IsingXX", (0, 1), (0,)), Spec("IsingXY", (0, 1), (1,))]])
+@pytest.mark.parametrize(
+    "specs", [[], [Spec("IsingXX", (0, 1), (0,)), Spec("IsingXY", (0, 1), (1,))]]
+)
 def test_circuits_too_small_to_taper(specs, monkeypatch, paths):
     """On two wires of even parity, the words of IsingXY would cancel each other."""
     force_tapering(monkeypatch)

@@ -6,7 +6,7 @@ that does not grow with its length, and builds its window matrices a chunk at a 
 """
 
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from qjax._backends.fused.conditions import Conditions
@@ -104,26 +104,28 @@ def _cut(groups: Sequence[Group], conditions: Conditions) -> list[tuple[list[int
     """The indices of each segment's groups, and whether it is a table."""
     in_table = _in_tables(groups) if _needs_tables(groups, conditions) else set()
 
-    # A segment's matrices are built as one stack, so its windows are all real or all complex.
-    are_real = _reality_of_windows(groups)
-
-    def key(index: int) -> tuple[bool, bool, int | None]:
-        return index in in_table, are_real[index], index if groups[index].loop else None
+    def key(index: int) -> tuple[bool, int | None]:
+        return index in in_table, index if groups[index].loop else None
 
     runs = itertools.groupby(range(len(groups)), key)
-    return [(list(indices), is_table) for (is_table, *_), indices in runs]
+    return [
+        (part, is_table)
+        for (is_table, _), indices in runs
+        for part in _with_windows_alike(indices, groups)
+    ]
 
 
-def _reality_of_windows(groups: Sequence[Group]) -> list[bool]:
-    """For each group, whether the next window is real. After the last, it stays as that one."""
-    found: list[bool] = []
-    is_real = False
-    for index, group in enumerate(groups):
-        if group.kind is WindowStep:
-            is_real = group.is_real
-        if group.kind is WindowStep or group.loop or index == len(groups) - 1:
-            found += [is_real] * (index + 1 - len(found))
-    return found
+def _with_windows_alike(indices: Iterable[int], groups: Sequence[Group]) -> list[list[int]]:
+    """Parts whose windows are all real or all complex, since their matrices form one stack."""
+    parts: list[list[int]] = [[]]
+    are_real = None
+    for index in indices:
+        if groups[index].kind is WindowStep:
+            if are_real not in (None, groups[index].is_real):
+                parts.append([])
+            are_real = groups[index].is_real
+        parts[-1].append(index)
+    return parts
 
 
 def _needs_tables(groups: Sequence[Group], conditions: Conditions) -> bool:
