@@ -6,7 +6,7 @@ that does not grow with its length, and builds its window matrices a chunk at a 
 """
 
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from qjax._backends.fused.conditions import Conditions
@@ -108,7 +108,24 @@ def _cut(groups: Sequence[Group], conditions: Conditions) -> list[tuple[list[int
         return index in in_table, index if groups[index].loop else None
 
     runs = itertools.groupby(range(len(groups)), key)
-    return [(list(indices), is_table) for (is_table, _), indices in runs]
+    return [
+        (part, is_table)
+        for (is_table, _), indices in runs
+        for part in _with_windows_alike(indices, groups)
+    ]
+
+
+def _with_windows_alike(indices: Iterable[int], groups: Sequence[Group]) -> list[list[int]]:
+    """Parts whose windows are all real or all complex, since their matrices form one stack."""
+    parts: list[list[int]] = [[]]
+    are_real = None
+    for index in indices:
+        if groups[index].kind is WindowStep:
+            if are_real not in (None, groups[index].is_real):
+                parts.append([])
+            are_real = groups[index].is_real
+        parts[-1].append(index)
+    return parts
 
 
 def _needs_tables(groups: Sequence[Group], conditions: Conditions) -> bool:
