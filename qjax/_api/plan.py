@@ -133,7 +133,7 @@ def plan(
     >>> encode = lambda x: qj.Circuit(4, qj.RX(x, range(4)))
     >>> found = qj.plan(encode, data=jnp.ones((32, 4)), observable=qj.Z(0))
     >>> found.batch, [(step.kind, step.wires) for step in found.steps]
-    (32, [('window', (0,)), ('diagonal', (0,)), ('window', (0,))])
+    (32, [('sequence', (0,))])
     """
     platform = jax.default_backend() if platform is None else platform
     if platform not in _PLATFORM_NAMES:
