@@ -57,10 +57,11 @@ def _split_hadamards(items: Sequence[Item]) -> tuple[dict[int, Op], list[Item]]:
 
 def _commutes(op: Op, letter: str) -> bool:
     """With `letter` on every wire. A word does if an even number of its Paulis are other ones."""
-    if type(op.action) is not Rotation:
-        return False
+    action = op.action
+    if not isinstance(action, Rotation) or type(action) is not Rotation:
+        return False  # A subclass for a split state has further factors.
     opposed = "YZ" if letter == "X" else "XY"
-    for _, word in op.action.terms:
+    for _, word in action.terms:
         has_projector = "0" in word or "1" in word
         if sum(map(word.count, opposed)) % 2 or (has_projector and letter == "X"):
             return False
@@ -68,7 +69,7 @@ def _commutes(op: Op, letter: str) -> bool:
 
 
 def _may_cancel(op: Op, wires: Wires) -> bool:
-    """Two words on all the wires may differ by the symmetry, and then leave a generator of zero."""
+    """Two words on all the wires may differ by just the symmetry, and then add up to zero."""
     return (
         len(op.wires) == len(wires) and isinstance(op.action, Rotation) and len(op.action.terms) > 1
     )

@@ -183,19 +183,9 @@ def test_circuits_too_small_to_taper(specs, monkeypatch, paths):
 
 def test_steps_for_large_states(monkeypatch, paths, rng):
     for module in pair, rotation, transpose:
-        monkeypatch.setattr(module, "SMALL_STATE", 0)
+        monkeypatch.setattr(module, "SMALL_STATE", 256)
     force_windows(monkeypatch)
     chain = [Spec("IsingZZ", (wire, wire + 1), (wire % 4,)) for wire in range(10)]
     specs = [Spec("DoubleExcitation", (0, 2, 1, 3), (0,)), *chain, Spec("CPhase", (1, 9), (2,))]
-    check(specs, 11, rng, from_state=True)
-    assert paths >= {"two factors", "pairs in rows"}
-
-
-def test_transpose_of_tiles(monkeypatch, rng):
-    monkeypatch.setattr(transpose, "SMALL_STATE", 0)
-    found, order = tuple(range(8)), (0, 4, 5, 6, 7, 1, 2, 3)
-    step, state = transpose.TransposeStep.between(found, order, batch=1), rng.normal(size=256)
-    target = transpose.Target("cpu", one_device=True)
-    moved = step.forward(None, state, target)
-    close(moved, state.reshape((2,) * 8).transpose(order).ravel())
-    close(step.adjoint(None, moved, 2 * moved, target)[:2], [state, 2 * state])
+    check(specs + on_each("RY", 11, (1,)), 11, rng, from_state=True)
+    assert paths >= {"two factors", "pairs in rows", "transpose"}

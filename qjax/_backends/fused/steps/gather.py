@@ -52,7 +52,7 @@ def flips_of(ops: Iterable[Op]) -> list[Flip]:
 
 
 def gather_time(machine: Machine, reals: int, row: int = 1, flips: int = 0) -> float:
-    """Of a gradient's three gathers, if runs of `row` reals stay together and `flips` are computed."""
+    """Of a gradient's three gathers, with rows of `row` reals and so many computed `flips`."""
     time = 1.3 * machine.streaming(reals)
     if row < LONG_ROW:
         # A state past the nearer caches slows each read, and so do the flips.

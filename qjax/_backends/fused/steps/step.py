@@ -67,7 +67,7 @@ class GroupLoop(NamedTuple):
 
 
 class PlacedGroup(NamedTuple):
-    """A group, with the order of the state's wires around it. Each holds the PLANE, if it has one."""
+    """A group, with the orders of the state's wires around it. Each includes any PLANE."""
 
     group: Group
     found: Wires  # the order that the step finds
