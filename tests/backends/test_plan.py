@@ -101,7 +101,7 @@ def test_a_plan_with_data_and_an_observable_is_the_one_that_runs(monkeypatch):
     groups = [placed.group for segment in plan_segments(*ran[0]) for placed in segment.steps]
     expected = [(group.kind.name, group.wires) for group in groups if group.ops]
     assert [(step.kind, step.wires) for step in plan.steps] == expected
-    # Only the three wires of the light cone are held, and the data makes their first gates a product.
+    # Only the three wires of the light cone are held, and their first gates make a product.
     assert (plan.batch, plan.state_bytes) == (80, 80 * 16 * 2**3)
     assert [step.gates for step in plan.steps if step.kind == "product"] == [6]
     jitted = qj.plan(lambda x: jax.jit(model)(weights, x), None, "cpu", data=xs, observable=qj.Z(2))

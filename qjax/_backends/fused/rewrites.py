@@ -11,12 +11,15 @@ from qjax._program.real_gates import is_real
 _NARROWEST_WINDOW = 3  # wires
 
 
-@kept_with_first_argument
 def simplified(program: LoweredProgram) -> LoweredProgram:
-    """`program`, marked as real if it takes |0…0⟩ through real gates alone."""
+    return _as_real(program) or program
+
+
+@kept_with_first_argument
+def _as_real(program: LoweredProgram) -> LoweredProgram | None:
     if program.from_zero and all(map(_runs_on_real_states, all_ops(program.items))):
         return dataclasses.replace(program, is_real=True)
-    return program
+    return None
 
 
 def _runs_on_real_states(op: Op) -> bool:
