@@ -94,8 +94,8 @@ def _without_imaginary_words(product: Product) -> Product:
     """An odd number of Y's makes a word imaginary, and so its mean in a real state zero."""
     counts = [sum(letter == "Y" for _, letter in word.letters) for word in product.words]
     is_kept = [count % 2 == 0 for count in counts]
-    words, rows = (tuple(itertools.compress(each, is_kept)) for each in product[:2])
-    return Product(words, rows)
+    words = tuple(itertools.compress(product.words, is_kept))
+    return Product(words, tuple(itertools.compress(product.rows, is_kept)))
 
 
 def _dot(left: Array, right: Array) -> Array:

@@ -169,7 +169,9 @@ class _Planner:
             tried[strategy] = grouped(sample, origin, strategy)
             return score(tried[strategy], origin)
 
-        best = best_strategy(sample, len(set(end) - {PLANE}), self._conditions, score_of)
+        # The choices follow from every distinct action, of which a long circuit has few.
+        distinct = list({id(op.action): op for op in ops}.values())
+        best = best_strategy(distinct, len(set(end) - {PLANE}), self._conditions, score_of)
         groups = grouped(ops, start, best) if is_long else tried[best]
         options = _ways_to_grow(groups)
         wires = tuple(sorted(set(end) - {PLANE}))
