@@ -7,9 +7,6 @@ import importlib
 import jax
 import pytest
 
-# With thousands of programs in JAX's caches, a full garbage collection takes seconds.
-gc.set_threshold(10_000, 20, 20)
-
 jax.config.update("jax_num_cpu_devices", 8)
 # With thousands of programs in JAX's caches, a full garbage collection takes seconds.
 gc.set_threshold(10_000, 20, 20)

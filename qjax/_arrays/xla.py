@@ -21,6 +21,7 @@ HIGHEST = lax.Precision.HIGHEST
 SMALL_STATE = 1 << 15
 # XLA transposes many axes slowly, and in JAX 0.11 can take minutes to compile eight of them.
 MOST_TRANSPOSED_AXES = 4
+ROW_BITS = 4  # Rows of this many bits fill a line of the cache.
 LONG_ROW = 64  # reals. A CPU gathers shorter rows one real at a time.
 _MOST_FUSED_PARTS = 8  # of a concatenation that XLA fuses with whatever makes them
 
@@ -91,6 +92,14 @@ def concatenate_many(arrays: Sequence[Array]) -> Array:
     starts = range(0, len(arrays), _MOST_FUSED_PARTS)
     groups = [jnp.concatenate(arrays[start : start + _MOST_FUSED_PARTS]) for start in starts]
     return jnp.concatenate(list(map(kept_apart, groups)))
+
+
+def as_a_tree(multiply: Callable[[Any, Any], Array], factors: Sequence[Any]) -> Array:
+    """The Kronecker product of `factors`, in an order that makes only the last product large."""
+    if len(factors) == 1:
+        return factors[0]
+    half = len(factors) // 2
+    return multiply(as_a_tree(multiply, factors[:half]), as_a_tree(multiply, factors[half:]))
 
 
 def zeros_after(array: Array) -> Array:

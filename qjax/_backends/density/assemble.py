@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from qjax._arrays.xla import ROW_BITS
 from qjax._backends.density.grouping import Group, is_per_sample
 from qjax._backends.density.lifetimes import Join, Narrow, Read
 from qjax._backends.density.placement import Bits, Placed
@@ -34,7 +35,7 @@ from qjax._backends.density.sweep import (
     WithNumbers,
 )
 from qjax._backends.fused.conditions import Conditions
-from qjax._backends.fused.steps.gather import ROW_BITS, GatherStep, IndexMap
+from qjax._backends.fused.steps.gather import GatherStep, IndexMap
 from qjax._backends.fused.steps.window import WindowStep
 from qjax._program.operations import OpLoop
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qjax._arrays.xla import ROW_BITS
 from qjax._backends.density.grouping import WINDOW_WIRES, Group
 from qjax._backends.density.lifetimes import ALL_LETTERS, Event, Join, Narrow, Read
 from qjax._backends.density.probes import AllWords, Probe, WordSums
 from qjax._backends.density.transfer import has_transfer_matrix
-from qjax._backends.fused.steps.gather import ROW_BITS
 from qjax._circuit.wires import Wires
 
 # Between other wires, a window is a stack of matmuls, which is slow with fewer columns than this.

@@ -16,6 +16,7 @@ from jax import Array, lax
 from qjax._arrays.planes import real_matrix
 from qjax._arrays.xla import (
     Target,
+    as_a_tree,
     permute_rows,
     scatter_rows,
     small_matmul,
@@ -133,7 +134,7 @@ def _block_matrices(stack: WindowStack, angles: Array, operators: Pools, target:
     runs, *later = (wave(parts, place, last, length) for place, parts in enumerate(stack.runs))
     for rotations in later:
         runs = tiny_matmuls(rotations, runs)
-    products = _kron_all(jnp.unstack(target.fence(runs), axis=2))
+    products = as_a_tree(_kron, jnp.unstack(target.fence(runs), axis=2))
     matrices = target.fence(products)
     if jnp.iscomplexobj(matrices):
         matrices = real_matrix(matrices, axis=2)
@@ -145,17 +146,13 @@ def _block_matrices(stack: WindowStack, angles: Array, operators: Pools, target:
         use, operator = uses[..., None, None], operators[pool]
         operator = jnp.where(use < 0, operator.conj().mT, operator)
         idle = np.eye(matrices.shape[-1] // (2 * pool.item[0]), dtype=operator.dtype)
-        widened = real_matrix(_kron_all([operator, idle[None, None]]), axis=2)
+        widened = real_matrix(_kron(operator, idle[None, None]), axis=2)
         gates = jnp.where(use == 0, gates, widened)
     return small_matmul(matrices, gates)
 
 
-def _kron_all(factors: Sequence[Any]) -> Array:
-    """For each block and window. It is a tree, so that only the last product is large."""
-    if len(factors) == 1:
-        return factors[0]
-    half = len(factors) // 2
-    left, right = _kron_all(factors[:half]), _kron_all(factors[half:])
+def _kron(left: Any, right: Any) -> Array:
+    """For each block and window."""
     product = lax.mul(lax.expand_dims(left, [3, 5]), lax.expand_dims(right, [2, 4]))
     size = left.shape[-1] * right.shape[-1]
     return lax.reshape(product, (*product.shape[:2], size, size))

@@ -45,8 +45,7 @@ class WireOrders:
         self._low_bits = ((BEST_REST - 1) // self._batch).bit_length()
         self._final_place = {wire: place for place, wire in enumerate(groups[-1].wires)}
         self._needs_order = [
-            group.kind.needs_order(groups[at : at + _LOOKAHEAD], self._batch, at in uniform)
-            for at, group in enumerate(groups)
+            group.kind.needs_order(self._batch, at in uniform) for at, group in enumerate(groups)
         ]
 
     def place(self, order: Wires) -> list[PlacedGroup]:

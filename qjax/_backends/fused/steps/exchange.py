@@ -1,6 +1,6 @@
 """On a split state, swapping global wires with local ones by one all-to-all."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -36,7 +36,7 @@ class ExchangeStep(Step):
         return isinstance(op.action, Exchange)
 
     @classmethod
-    def needs_order(cls, ahead: Sequence[Group], batch: int, is_uniform: bool) -> bool:
+    def needs_order(cls, batch: int, is_uniform: bool) -> bool:
         return True
 
     @classmethod

@@ -23,7 +23,6 @@ from qjax._circuit.wires import Wires
 from qjax._circuit.words import word_masks
 from qjax._program.operations import Op
 
-ROW_BITS = 4  # Rows of this many bits fill a line of the cache.
 _FLIPS_A_SIZE = 16  # In a table, flips are padded to a multiple of this, so that few sizes occur.
 
 
@@ -130,7 +129,7 @@ class GatherStep(Step):
     compile_time: ClassVar[float] = 0.015
 
     @classmethod
-    def needs_order(cls, ahead: Sequence[Group], batch: int, is_uniform: bool) -> bool:
+    def needs_order(cls, batch: int, is_uniform: bool) -> bool:
         return True
 
     @classmethod

@@ -1,7 +1,7 @@
 """One of a channel's Kraus operators, drawn from the state of its wires."""
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
@@ -50,7 +50,7 @@ class KrausStep(Step):
         return isinstance(op.action, KrausJump)
 
     @classmethod
-    def needs_order(cls, ahead: Sequence[Group], batch: int, is_uniform: bool) -> bool:
+    def needs_order(cls, batch: int, is_uniform: bool) -> bool:
         return True
 
     @classmethod

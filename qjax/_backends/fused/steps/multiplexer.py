@@ -97,7 +97,7 @@ class MultiplexerStep(Step):
         return joins
 
     @classmethod
-    def needs_order(cls, ahead: Sequence[Group], batch: int, is_uniform: bool) -> bool:
+    def needs_order(cls, batch: int, is_uniform: bool) -> bool:
         return is_uniform  # Each place of its wires would be another case of the table.
 
     @classmethod

@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from qjax._arrays.planes import trailing
 from qjax._arrays.sums import total
-from qjax._arrays.xla import Target
+from qjax._arrays.xla import Target, as_a_tree
 from qjax._backends.fused.angle_table import Speeds, angle_reads, joined_angles, speeds_by_pool
 from qjax._backends.fused.conditions import Conditions
 from qjax._backends.fused.pools import HostArray, Reads, StepInputs
@@ -140,7 +140,7 @@ class ProductStep(Step):
             vectors = (matrix * vectors[:, None]).sum(axis=2)
         each_wire = jnp.unstack(target.fence(vectors))
         middle = len(each_wire) // 2
-        return _kron_all(each_wire[:middle]), _kron_all(each_wire[middle:])
+        return as_a_tree(_kron, each_wire[:middle]), as_a_tree(_kron, each_wire[middle:])
 
     def _planes(self, amplitudes: Array) -> Array:
         return amplitudes[None] if self.is_real else jnp.stack([amplitudes.real, amplitudes.imag])
@@ -149,8 +149,5 @@ class ProductStep(Step):
         return planes if self.is_real else lax.complex(planes[:1], planes[1:])
 
 
-def _kron_all(vectors: Sequence[Array]) -> Array:
-    if len(vectors) == 1:
-        return vectors[0]
-    left, right = _kron_all(vectors[: len(vectors) // 2]), _kron_all(vectors[len(vectors) // 2 :])
+def _kron(left: Array, right: Array) -> Array:
     return (left[:, None] * right[None]).reshape(len(left) * len(right), *left.shape[1:])

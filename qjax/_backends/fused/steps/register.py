@@ -4,7 +4,7 @@ The state is real, with its wires in the order controls, PLANE, register. Or, fo
 end, it is complex with its batch axes leading, and the register comes last, with no controls.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -41,7 +41,7 @@ class RegisterStep(Step):
     compile_time: ClassVar[float] = 0.08
 
     @classmethod
-    def needs_order(cls, ahead: Sequence[Group], batch: int, is_uniform: bool) -> bool:
+    def needs_order(cls, batch: int, is_uniform: bool) -> bool:
         return True
 
     @classmethod

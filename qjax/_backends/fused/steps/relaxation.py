@@ -7,7 +7,7 @@ and then, given its bits, each wire's branch by itself.
 
 import functools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
@@ -55,7 +55,7 @@ class RelaxationStep(Step):
         return isinstance(op.action, RelaxationJumps)
 
     @classmethod
-    def needs_order(cls, ahead: Sequence[Group], batch: int, is_uniform: bool) -> bool:
+    def needs_order(cls, batch: int, is_uniform: bool) -> bool:
         return True
 
     @classmethod

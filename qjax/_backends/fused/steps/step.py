@@ -129,11 +129,8 @@ class Step:
     # Ordering wires
 
     @classmethod
-    def needs_order(cls, ahead: Sequence[Group], batch: int, is_uniform: bool) -> bool:
-        """Whether the step runs in `preferred_order`, and not in whichever order it finds.
-
-        `ahead` has its own group, and the next few.
-        """
+    def needs_order(cls, batch: int, is_uniform: bool) -> bool:
+        """Whether the step runs in `preferred_order`, and not in whichever order it finds."""
         return False
 
     @classmethod

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -13,7 +13,7 @@ from qjax._arrays.sums import long_dot
 from qjax._arrays.xla import Target, repeated, stored_transpose
 from qjax._backends.fused.conditions import Conditions, Machine
 from qjax._backends.fused.pools import Reads, StepInputs
-from qjax._backends.fused.steps.step import Group, PlacedGroup, Step, Timing, Undone, static
+from qjax._backends.fused.steps.step import PlacedGroup, Step, Timing, Undone, static
 from qjax._circuit.wires import Wires
 
 BEST_REST = 256  # reals after a window's bits, for long rows that still share the cache
@@ -65,7 +65,7 @@ class WindowStep(Step):
     is_matmul: ClassVar[bool] = True
 
     @classmethod
-    def needs_order(cls, ahead: Sequence[Group], batch: int, is_uniform: bool) -> bool:
+    def needs_order(cls, batch: int, is_uniform: bool) -> bool:
         return True
 
     @classmethod
